@@ -1,0 +1,2 @@
+add_library(mm_dispatch STATIC model.c)
+target_link_libraries(mm_dispatch PUBLIC mm_base)

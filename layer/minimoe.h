@@ -1,0 +1,188 @@
+/*
+ * libminimoe: one expert-parallel Mixture-of-Experts layer.
+ *
+ * A rank is a thread with its own layer. A call marked "collective" is made by every rank, in the
+ * same order. The library never prints or exits. Tensors are row-major bfloat16 unless stated.
+ *
+ * Structs that the caller fills start with `size`: zero them, then set it to their sizeof. Zero
+ * is the default of every optional field, so programs keep working when a struct grows.
+ */
+#ifndef MINIMOE_H
+#define MINIMOE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    MINIMOE_OK = 0,
+    MINIMOE_WRONG_RESULT = 1,
+    MINIMOE_BAD_INPUT = 2,
+    MINIMOE_UNAVAILABLE = 3, /* hardware or memory */
+    MINIMOE_COMM_FAILED = 4, /* or timed out; the layer can then only be destroyed */
+} minimoe_status;
+
+/* Why this thread's last call failed. */
+const char *minimoe_last_error(void);
+
+typedef enum { MINIMOE_DEVICE_CPU, MINIMOE_DEVICE_CUDA } minimoe_device;
+typedef enum { MINIMOE_SCORING_SOFTMAX, MINIMOE_SCORING_SIGMOID } minimoe_scoring;
+
+typedef enum {
+    MINIMOE_KERNEL_FUSED,  /* dispatch, experts and combine in one kernel */
+    MINIMOE_KERNEL_SPLIT,  /* the same parts, a kernel each */
+    MINIMOE_KERNEL_CUBLAS, /* split, with cuBLAS for the experts */
+} minimoe_kernel;
+
+typedef enum {
+    MINIMOE_MODE_AUTO,
+    MINIMOE_MODE_LATENCY,    /* each expert's result returns by itself */
+    MINIMOE_MODE_THROUGHPUT, /* a rank adds its results for a token before returning them */
+} minimoe_mode;
+
+/* The same on every rank, except for `gpu`. */
+typedef struct {
+    size_t size;
+
+    int hidden, intermediate, experts, top_k;
+    int shared_intermediate; /* 0 without a shared expert */
+    int shared_gate;         /* scale the shared expert by sigmoid(gate . token) */
+
+    minimoe_scoring scoring;
+    int normalize;           /* divide a token's weights by their sum */
+    float routed_scale;      /* then multiply them by this (1) */
+    int groups, top_groups;  /* choose only from the best groups of experts (no groups) */
+    int group_score_experts; /* a group scores the sum of its best 1 or 2 experts (2) */
+
+    /*
+     * Rank r holds the experts slot_expert[rank_first_slot[r] .. rank_first_slot[r + 1]). An expert
+     * may have copies on several ranks. NULL gives contiguous shares, the first ranks the larger.
+     */
+    const int32_t *rank_first_slot;
+    const int32_t *slot_expert;
+
+    int max_tokens; /* of any one rank in any one call */
+    minimoe_device device;
+    int gpu; /* CUDA's ordinal */
+    int sms; /* SMs for the rank, its software NIC included (an equal share of the GPU) */
+    minimoe_kernel kernel;
+    minimoe_mode mode;
+    double timeout_s; /* of each wait (10) */
+
+    const char *transport;                 /* "gda", "proxy", "p2p", "nccl" or "mpi" */
+    const char *const *transport_settings; /* such as "queue-depth=256", ended by NULL */
+} minimoe_config;
+
+/* How ranks find each other. Callbacks return 0 or a minimoe_status, and outlive the layer. */
+typedef struct {
+    size_t size;
+    int rank, ranks;
+    void *context;
+    /* Gathers `bytes` of host memory from each rank into `all`, in rank order. */
+    int (*all_gather)(void *context, const void *mine, void *all, size_t bytes);
+    /* Only for "mpi". Block r of each buffer starts at r * stride and belongs to rank r. */
+    int (*all_to_all)(void *context, const void *send, const uint64_t *send_bytes, void *receive,
+                      const uint64_t *receive_bytes, uint64_t stride);
+    int all_to_all_on_gpu; /* it takes GPU memory too */
+} minimoe_group;
+
+/* Checks the config and gives a rank's needs in bytes. Touches no device. */
+minimoe_status minimoe_memory_needed(const minimoe_config *config, int rank, int ranks,
+                                     uint64_t *buffer_bytes, uint64_t *weight_bytes);
+
+/*
+ * One rank's weights, laid out for the config's device and kernel ("fused" and "split" agree).
+ * They serve any layer of the same model and placement. The setters copy from host memory, in
+ * Hugging Face's shapes: gate and up are intermediate x hidden, down is hidden x intermediate.
+ */
+typedef struct minimoe_weights minimoe_weights;
+
+minimoe_status minimoe_weights_create(const minimoe_config *config, int rank, int ranks,
+                                      minimoe_weights **weights);
+void minimoe_weights_destroy(minimoe_weights *weights);
+
+/* How many experts this rank holds, and which one is in a slot. */
+int minimoe_weights_slots(const minimoe_weights *weights);
+int minimoe_weights_expert(const minimoe_weights *weights, int slot);
+
+minimoe_status minimoe_weights_set_expert(minimoe_weights *weights, int slot, const void *gate,
+                                          const void *up, const void *down);
+minimoe_status minimoe_weights_set_shared(minimoe_weights *weights, const void *gate,
+                                          const void *up, const void *down);
+/* `router` is experts x hidden. `bias` (experts) and `shared_gate` (hidden) may be NULL. */
+minimoe_status minimoe_weights_set_router(minimoe_weights *weights, const void *router,
+                                          const float *bias, const void *shared_gate);
+
+typedef struct minimoe_layer minimoe_layer;
+
+/*
+ * Collective; a failure on one rank fails all. Create and destroy only while no call is running on
+ * the GPU. Ranks that share a GPU in one process need CUDA_DEVICE_MAX_CONNECTIONS=32.
+ */
+minimoe_status minimoe_create(const minimoe_config *config, const minimoe_group *group,
+                              minimoe_layer **layer);
+/* Collective, unless the layer has failed or been aborted. */
+void minimoe_destroy(minimoe_layer *layer);
+
+/* The layer's own buffers on its device, each with max_tokens rows. */
+void *minimoe_input(minimoe_layer *layer); /* hidden wide; registered with the NIC */
+void *minimoe_output(minimoe_layer *layer);
+int32_t *minimoe_topk_experts(minimoe_layer *layer); /* top_k wide; -1 is an unused choice */
+float *minimoe_topk_weights(minimoe_layer *layer);
+
+typedef enum {
+    MINIMOE_ROUTE_BY_MODEL, /* run the router, which also fills the two top-k buffers */
+    MINIMOE_ROUTE_GIVEN,    /* read the top-k buffers; an expert named twice has both weights */
+} minimoe_routing;
+
+/*
+ * Collective. Runs the layer on `tokens` rows of the input, in `stream` (a cudaStream_t; on the
+ * CPU it is unused and the call returns when done). Ranks may differ in tokens, and may have none.
+ */
+minimoe_status minimoe_forward(minimoe_layer *layer, const minimoe_weights *weights, int tokens,
+                               minimoe_routing routing, void *stream);
+
+/* Whether calls stay off the host, so that a CUDA graph can capture and replay them. */
+int minimoe_can_capture(const minimoe_layer *layer);
+
+/*
+ * The two halves around the caller's own experts, with given routing and no shared expert, on a
+ * layer whose kernel is not "fused". Collective. After dispatch, rows first_row[s] to
+ * first_row[s + 1] of `rows` are the inputs of the expert in slot s; overwrite them with its
+ * outputs, then combine. Both arrays are on the device.
+ */
+minimoe_status minimoe_dispatch(minimoe_layer *layer, int tokens, void *stream, void **rows,
+                                const uint32_t **first_row);
+minimoe_status minimoe_combine(minimoe_layer *layer, void *stream);
+
+/* Waits for the stream, and reports what went wrong in the calls on it. */
+minimoe_status minimoe_wait(minimoe_layer *layer, void *stream);
+
+/* Ends this rank's waits, now and later. Any thread may call it. */
+void minimoe_abort(minimoe_layer *layer);
+
+/*
+ * Checked calls. `begin` poisons every buffer that a call writes. `audit`, after each forward and
+ * in its stream, checksums the rows that the call sent and received, adds a hash of the output to
+ * `*digest` (device memory, or NULL), and poisons the buffers again, the output aside; it needs no
+ * barrier and can be captured. `end` compares what each pair of ranks sent and received. `begin`
+ * and `end` are collective, and wait for the stream.
+ */
+minimoe_status minimoe_check_begin(minimoe_layer *layer, void *stream);
+minimoe_status minimoe_check_audit(minimoe_layer *layer, uint64_t *digest, void *stream);
+minimoe_status minimoe_check_end(minimoe_layer *layer, void *stream);
+
+/*
+ * A JSON object that says what really runs, and what the last finished call moved (see
+ * docs/library.md). Valid until the next call of this function. Call it with the stream idle.
+ */
+minimoe_status minimoe_describe(minimoe_layer *layer, const char **json);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
