@@ -1,0 +1,44 @@
+/* Results are JSON objects, one a row. These write them as a text table, as JSON and as CSV. */
+#ifndef MM_BASE_TABLE_H
+#define MM_BASE_TABLE_H
+
+#include "base/error.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+MM_BEGIN_C
+
+/* A list of columns ends with one that has no key. */
+struct mm_column {
+    const char *key; /* "time_us.p50" reaches into a nested object */
+    const char *name;
+    const char *unit; /* or NULL */
+    int width;
+    const char *format; /* printf's, of a double; NULL prints a value as it is */
+    double per_unit;    /* with a format: what the value is divided by; 0 is 1 */
+};
+
+/* A row of names and a row of units, each behind a '#'. */
+void mm_table_print_header(FILE *file, const struct mm_column *columns);
+/* A missing value reads N/A, and a boolean Pass or FAIL. */
+void mm_table_print_row(FILE *file, const struct mm_column *columns, const json_t *row);
+
+/* One line behind a '#'. Control characters become '?', so no name can forge a row. */
+void mm_table_print_comment(FILE *file, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* A JSON string of any bytes: if they are not UTF-8, those past ASCII become '?'. */
+json_t *mm_json_text(const char *text);
+
+enum mm_status mm_save_json(const char *path, const json_t *document);
+
+/*
+ * A column for each key of any row, nested keys joined by '_' and arrays by spaces. Text that a
+ * spreadsheet would take for a formula gets a leading apostrophe.
+ */
+enum mm_status mm_save_csv(const char *path, const json_t *rows);
+
+MM_END_C
+
+#endif

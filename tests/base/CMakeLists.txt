@@ -1,0 +1,2 @@
+mm_add_test(test_output SOURCES test_output.c LIBRARIES mm_base)
+mm_add_test(test_timing GPU SOURCES test_timing.c LIBRARIES mm_test_support)
