@@ -1,0 +1,25 @@
+/* A layer's weights, read from a checkpoint or generated. Any threads may share one source. */
+#ifndef MM_APP_INPUTS_WEIGHT_SOURCE_H
+#define MM_APP_INPUTS_WEIGHT_SOURCE_H
+
+#include "app/inputs/model_source.h"
+#include "kernels/reference/reference.h"
+
+struct mm_weight_source;
+
+/* Checks the shapes of a checkpoint's router, and reads no weights. `model` is copied. */
+enum mm_status mm_weight_source_open(const struct mm_model_source *model, uint64_t seed,
+                                     struct mm_weight_source **source);
+void mm_weight_source_close(struct mm_weight_source *source);
+
+/* Gate and up are intermediate x hidden, down the reverse. `expert` may be MM_SHARED_EXPERT. */
+enum mm_status mm_weight_source_expert(struct mm_weight_source *source, int expert, mm_bf16 *gate,
+                                       mm_bf16 *up, mm_bf16 *down);
+
+/* Experts x hidden, experts, and hidden. The last two are zeroed if the model lacks them. */
+enum mm_status mm_weight_source_router(struct mm_weight_source *source, mm_bf16 *router,
+                                       float *bias, mm_bf16 *shared_gate);
+
+struct mm_reference_weights mm_weight_source_for_reference(struct mm_weight_source *source);
+
+#endif
