@@ -10,6 +10,7 @@
 
 #include "base/lanes.h"
 #include "base/watch.h"
+#include "transport/p2p/send.h"
 
 enum mm_link_kind { MM_LINK_P2P, MM_LINK_GDA, MM_LINK_PROXY, MM_LINK_COLLECTIVE };
 
@@ -20,50 +21,78 @@ struct mm_link {
     int channels;
     char *window;
     struct mm_watch watch;
+    char *const *direct_windows; /* by peer; NULL, or NULL entries, for peers behind the NIC */
+    struct mm_injection injection;
 };
 
-/* One lane's write, between offsets in the two windows. All are multiples of 16; 0 bytes is none.
- */
-struct mm_put {
-    uint64_t to;
-    uint64_t from;
-    uint32_t bytes;
-};
+/* The peer's window if the worker itself copies to it, else NULL. */
+MM_WORKER char *mm_direct_window(enum mm_link_kind kind, const struct mm_link *link, int peer)
+{
+    return kind == MM_LINK_P2P || link->direct_windows ? link->direct_windows[peer] : NULL;
+}
 
-/* An 8-byte store to the peer's window. */
-struct mm_signal {
-    uint64_t to;
-    uint64_t value;
-};
+/* What the three calls below share. Calling it with a run-time `signalled` saves a copy of it. */
+MM_WORKER bool mm_send(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path,
+                       struct mm_message message)
+{
+    if (message.signalled && link->injection.kind == MM_INJECT_DROP)
+        message.signalled = mm_all_lanes(mm_lane() != 0 || !mm_inject_claim(&link->injection));
+
+    const bool running = !mm_stopped(&link->watch);
+    mm_p2p_send(mm_direct_window(kind, link, path.peer), link->window, message, &link->injection);
+    return mm_all_lanes(running);
+}
 
 /*
  * Sends each lane's put. It carries all that happened before the call in any lane, so the caller
  * needs no fence. The source stays in use until a flush.
  */
 MM_WORKER bool mm_put(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path,
-                      struct mm_put put);
+                      struct mm_put put)
+{
+    const struct mm_message message = {put, {0, 0}, false};
+    return mm_send(kind, link, path, message);
+}
 
 /*
  * Sends one signal. It lands after every put on this path that happened before the call, another
  * worker's included, and says nothing of other paths.
  */
 MM_WORKER bool mm_signal(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path,
-                         struct mm_signal signal);
+                         struct mm_signal signal)
+{
+    const struct mm_message message = {{0, 0, 0}, signal, true};
+    return mm_send(kind, link, path, message);
+}
 
 /* Both, behind one doorbell. */
 MM_WORKER bool mm_put_signal(enum mm_link_kind kind, const struct mm_link *link,
-                             struct mm_path path, struct mm_put put, struct mm_signal signal);
+                             struct mm_path path, struct mm_put put, struct mm_signal signal)
+{
+    const struct mm_message message = {put, signal, true};
+    return mm_send(kind, link, path, message);
+}
 
 /* Waits until all that was sent on this path before the call has completed. Cheap if idle. */
-MM_WORKER bool mm_flush(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path);
+MM_WORKER bool mm_flush(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path)
+{
+    (void)kind, (void)path;
+    return mm_all_lanes(!mm_stopped(&link->watch));
+}
 
 /* The same for every path, `part` of `parts` of them, with the lanes working side by side. */
-MM_WORKER bool mm_flush_all(enum mm_link_kind kind, const struct mm_link *link, int part,
-                            int parts);
+MM_WORKER bool mm_flush_all(enum mm_link_kind kind, const struct mm_link *link, int part, int parts)
+{
+    (void)kind, (void)part, (void)parts;
+    return mm_all_lanes(!mm_stopped(&link->watch));
+}
 
 /* One thread of a kernel calls this once, stopped or not, when no worker will send or flush again.
  */
-MM_WORKER void mm_link_leave(enum mm_link_kind kind, const struct mm_link *link);
+MM_WORKER void mm_link_leave(enum mm_link_kind kind, const struct mm_link *link)
+{
+    (void)kind, (void)link;
+}
 
 /*
  * Waits until the signal at `offset` of this rank's window, masked, equals `wanted`, then acquires

@@ -31,6 +31,8 @@ struct mm_transport_config {
     uint64_t window_bytes;
     uint64_t exchange_bytes;    /* nccl and mpi: the most that one peer is put between exchanges, */
     uint64_t exchange_messages; /* and in how many puts and signals */
+    uint64_t inject_from_offset; /* inject=corrupt spares puts that land below this */
+    uint64_t first_index; /* where rings and the software NIC's queues start, to test wraps */
 };
 
 /* What follows from the config alone. */

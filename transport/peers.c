@@ -1,0 +1,172 @@
+#include "transport/peers.h"
+
+#include "base/hash.h"
+#include "transport/memory.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#if MM_WITH_CUDA
+#include "base/cuda_check.h"
+#endif
+
+static uint64_t hash_bytes(const void *bytes, size_t count)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < count; i++)
+        hash = mm_hash(hash, ((const uint8_t *)bytes)[i]);
+    return hash;
+}
+
+static enum mm_status introduce(const struct mm_transport_config *config,
+                                const struct mm_settings *settings, struct mm_peer *me)
+{
+    char host[HOST_NAME_MAX + 1] = {0};
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    gethostname(host, sizeof host - 1);
+    sched_getaffinity(getpid(), sizeof cores, &cores);
+    const uint64_t shape[] = {config->window_bytes,
+                              config->device.kind,
+                              settings->kind,
+                              (uint64_t)settings->channels,
+                              (uint64_t)settings->local,
+                              (uint64_t)settings->ranks_per_node,
+                              (uint64_t)settings->connection};
+    *me = (struct mm_peer){.host = hash_bytes(host, strlen(host)),
+                           .cores = hash_bytes(&cores, sizeof cores),
+                           .shape = hash_bytes(shape, sizeof shape),
+                           .process = getpid(),
+                           .device = config->device};
+    if (config->device.kind == MM_DEVICE_CPU)
+        return MM_OK;
+    struct mm_gpu gpu;
+    MM_TRY(mm_gpu_describe(config->device.ordinal, &gpu));
+    memcpy(me->gpu, gpu.uuid, sizeof me->gpu);
+#if MM_WITH_CUDA
+    MM_TRY_CUDA(cudaDeviceGetAttribute(&me->mps, cudaDevAttrMpsEnabled, config->device.ordinal));
+#endif
+    return MM_OK;
+}
+
+static bool same_node(const struct mm_peers *peers, int first, int second)
+{
+    const int size = peers->ranks_per_node;
+    return mm_same_host(peers, first, second) && (size == 0 || first / size == second / size);
+}
+
+enum mm_status mm_peers_meet(const struct mm_group *group, const struct mm_transport_config *config,
+                             const struct mm_settings *settings, struct mm_peers *peers)
+{
+    *peers = (struct mm_peers){.rank = group->rank,
+                               .ranks = group->size,
+                               .ranks_per_node = settings->ranks_per_node,
+                               .direct_to_all = settings->kind == MM_LINK_P2P};
+    struct mm_peer me;
+    enum mm_status status = mm_cpu_alloc((size_t)group->size * sizeof me, (void **)&peers->all);
+    if (status == MM_OK)
+        status = introduce(config, settings, &me);
+    MM_TRY(mm_group_agree(group, status));
+    MM_TRY(mm_group_gather(group, &me, peers->all, sizeof me));
+
+    bool one_node = true;
+    for (int rank = 1; rank < peers->ranks; rank++) {
+        if (peers->all[rank].shape != peers->all[0].shape)
+            return mm_fail(MM_BAD_INPUT,
+                           "ranks 0 and %d differ in transport, settings, device or buffer size; "
+                           "give all ranks the same options",
+                           rank);
+        one_node = one_node && same_node(peers, 0, rank);
+    }
+    peers->direct_in_node =
+        settings->local == MM_LOCAL_P2P || (settings->local == MM_LOCAL_AUTO && !one_node);
+    return MM_OK;
+}
+
+bool mm_same_host(const struct mm_peers *peers, int first, int second)
+{
+    return peers->all[first].host == peers->all[second].host;
+}
+
+bool mm_same_process(const struct mm_peers *peers, int first, int second)
+{
+    return mm_same_host(peers, first, second) &&
+           peers->all[first].process == peers->all[second].process;
+}
+
+bool mm_same_gpu(const struct mm_peers *peers, int first, int second)
+{
+    const struct mm_peer *one = &peers->all[first], *other = &peers->all[second];
+    return one->device.kind == MM_DEVICE_CUDA && memcmp(one->gpu, other->gpu, sizeof one->gpu) == 0;
+}
+
+bool mm_peer_is_direct(const struct mm_peers *peers, int peer)
+{
+    return peer != peers->rank &&
+           (peers->direct_to_all || (peers->direct_in_node && same_node(peers, peers->rank, peer)));
+}
+
+bool mm_peer_is_wire(const struct mm_peers *peers, int peer)
+{
+    return peer != peers->rank && !mm_peer_is_direct(peers, peer);
+}
+
+int mm_first_wire_peer(const struct mm_peers *peers)
+{
+    for (int peer = 0; peer < peers->ranks; peer++)
+        if (mm_peer_is_wire(peers, peer))
+            return peer;
+    return MM_NO_PEER;
+}
+
+int mm_first_distant_peer(const struct mm_peers *peers)
+{
+    for (int peer = 0; peer < peers->ranks; peer++)
+        if (!mm_same_host(peers, peers->rank, peer))
+            return peer;
+    return MM_NO_PEER;
+}
+
+/* Whether two ranks of one process, or of two, share a GPU. A host's ranks need not be adjacent. */
+static bool any_gpu_shared(const struct mm_peers *peers, bool in_process)
+{
+    if (peers->all[0].device.kind == MM_DEVICE_CPU)
+        return false;
+    for (int first = 0; first < peers->ranks; first++)
+        for (int second = 0; second < first; second++)
+            if (mm_same_host(peers, first, second) && mm_same_gpu(peers, first, second) &&
+                mm_same_process(peers, first, second) == in_process &&
+                (in_process || !peers->all[first].mps))
+                return true;
+    return false;
+}
+
+struct mm_transport_place mm_peers_place(const struct mm_peers *peers)
+{
+    struct mm_transport_place place = {1, 1, 0, any_gpu_shared(peers, true)};
+    for (int peer = 0; peer < peers->ranks; peer++)
+        if (peer != peers->rank && mm_same_gpu(peers, peers->rank, peer)) {
+            place.gpu_ranks++;
+            place.gpu_process_ranks += mm_same_process(peers, peers->rank, peer);
+        }
+    return place;
+}
+
+bool mm_peers_time_slice_a_gpu(const struct mm_peers *peers)
+{
+    return any_gpu_shared(peers, false);
+}
+
+struct mm_core_share mm_peers_core_share(const struct mm_peers *peers)
+{
+    struct mm_core_share share = {0, 0};
+    for (int peer = 0; peer < peers->ranks; peer++)
+        if (mm_same_host(peers, peers->rank, peer) &&
+            peers->all[peer].cores == peers->all[peers->rank].cores) {
+            share.index += peer < peers->rank;
+            share.count++;
+        }
+    return share;
+}

@@ -1,0 +1,47 @@
+/* A config's name and settings, parsed and checked. */
+#ifndef MM_TRANSPORT_SETTINGS_H
+#define MM_TRANSPORT_SETTINGS_H
+
+#include "transport/link.h"
+#include "transport/transport.h"
+
+MM_BEGIN_C
+
+enum { MM_MOST_RANKS = 4096, MM_MOST_CHANNELS = 1024, MM_WINDOW_BITS = 40 };
+
+/* Each in the order of its row's choices. */
+enum mm_local { MM_LOCAL_AUTO, MM_LOCAL_P2P, MM_LOCAL_NIC };
+enum mm_queues { MM_QUEUES_AUTO, MM_QUEUES_GPU, MM_QUEUES_HOST };
+enum mm_doorbell { MM_DOORBELL_GPU, MM_DOORBELL_CPU };
+enum mm_connection { MM_CONNECTION_RC, MM_CONNECTION_DC };
+
+struct mm_settings {
+    enum mm_link_kind kind;
+    const char *nic; /* points into the config, so it lasts only while the transport is created */
+    int channels;
+    int queue_depth;
+    int local;          /* enum mm_local */
+    int ranks_per_node; /* 0 for a node a host */
+    int queues;         /* enum mm_queues */
+    int doorbell;       /* enum mm_doorbell */
+    int connection;     /* enum mm_connection */
+    int proxy_rings;
+    int proxy_workers;
+    int proxy_chain;
+    int nic_sms;
+    bool chaos;
+    uint64_t chaos_seed;
+    double link_gbps; /* 0 for no limit */
+    double link_latency_us;
+    int inject; /* enum mm_inject */
+};
+
+enum mm_status mm_settings_parse(const struct mm_transport_config *config, int ranks,
+                                 struct mm_settings *settings);
+
+const char *mm_link_kind_name(enum mm_link_kind kind);
+const char *mm_inject_name(enum mm_inject inject);
+
+MM_END_C
+
+#endif
