@@ -16,7 +16,6 @@ struct mm_model_source {
     struct mm_model model;
     char name[NAME_MAX + 1];
     int layer;
-    const struct mm_family *family;
     char checkpoint[PATH_MAX]; /* the folder; empty when the weights are generated */
     int note_count;
     char notes[MM_MAX_NOTES][MM_NOTE_BYTES]; /* for the header: what was assumed, what differs */

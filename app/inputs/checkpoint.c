@@ -1,0 +1,158 @@
+#include "app/inputs/checkpoint.h"
+
+#include "app/inputs/text.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct shard {
+    struct shard *next;
+    struct mm_safetensors *file;
+    char name[NAME_MAX + 1];
+};
+
+struct mm_checkpoint {
+    char folder[PATH_MAX];
+    json_t *shard_of;     /* tensor name to file name */
+    pthread_mutex_t lock; /* of `shards` */
+    struct shard *shards;
+};
+
+static enum mm_status open_shard(struct mm_checkpoint *checkpoint, const char *name,
+                                 const struct mm_safetensors **file)
+{
+    struct shard *shard = checkpoint->shards;
+    while (shard && strcmp(shard->name, name) != 0)
+        shard = shard->next;
+    if (!shard) {
+        char path[PATH_MAX];
+        struct mm_safetensors *opened;
+        MM_TRY(mm_path_join(checkpoint->folder, name, path));
+        if (access(path, F_OK) != 0)
+            return mm_fail(MM_BAD_INPUT, "%s is missing and holds part of this layer; fetch it",
+                           path);
+        MM_TRY(mm_safetensors_open(path, &opened));
+        shard = malloc(sizeof *shard);
+        if (!shard) {
+            mm_safetensors_close(opened);
+            return mm_no_memory_for(path);
+        }
+        *shard = (struct shard){.next = checkpoint->shards, .file = opened};
+        snprintf(shard->name, sizeof shard->name, "%s", name);
+        checkpoint->shards = shard;
+    }
+    *file = shard->file;
+    return MM_OK;
+}
+
+static enum mm_status read_index(struct mm_checkpoint *checkpoint, const char *path)
+{
+    json_t *index;
+    MM_TRY(mm_json_read(path, &index));
+    checkpoint->shard_of = json_incref(json_object_get(index, "weight_map"));
+    json_decref(index);
+    if (!json_is_object(checkpoint->shard_of))
+        return mm_fail(MM_BAD_INPUT, "%s has no weight_map; fetch it again", path);
+    return MM_OK;
+}
+
+static enum mm_status index_shard(struct mm_checkpoint *checkpoint, const char *name)
+{
+    const struct mm_safetensors *file;
+    MM_TRY(open_shard(checkpoint, name, &file));
+    const struct mm_tensor *tensor;
+    for (size_t index = 0; (tensor = mm_safetensors_at(file, index)); index++) {
+        if (mm_checkpoint_has(checkpoint, tensor->name))
+            return mm_fail(MM_BAD_INPUT,
+                           "%s repeats tensor %.200s of another file; remove the stale one",
+                           tensor->path, tensor->name);
+        if (json_object_set_new(checkpoint->shard_of, tensor->name, json_string_nocheck(name)) != 0)
+            return mm_no_memory_for(tensor->path);
+    }
+    return MM_OK;
+}
+
+static enum mm_status build_index(struct mm_checkpoint *checkpoint)
+{
+    checkpoint->shard_of = json_object();
+    DIR *folder = opendir(checkpoint->folder);
+    if (!folder)
+        return mm_fail(MM_BAD_INPUT, "cannot list %s; check its permissions", checkpoint->folder);
+    enum mm_status status = MM_OK;
+    for (const struct dirent *entry; status == MM_OK && (entry = readdir(folder));)
+        if (fnmatch("model*.safetensors", entry->d_name, 0) == 0)
+            status = index_shard(checkpoint, entry->d_name);
+    closedir(folder);
+    if (status == MM_OK && !checkpoint->shards)
+        return mm_fail(MM_BAD_INPUT,
+                       "%s has no model.safetensors or shards; fetch them, or give --model its "
+                       "config.json for generated weights",
+                       checkpoint->folder);
+    return status;
+}
+
+enum mm_status mm_checkpoint_open(const char *folder, struct mm_checkpoint **checkpoint)
+{
+    char index[PATH_MAX];
+    *checkpoint = NULL;
+    MM_TRY(mm_path_join(folder, "model.safetensors.index.json", index));
+    struct mm_checkpoint *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return mm_no_memory_for(folder);
+    snprintf(opened->folder, sizeof opened->folder, "%s", folder);
+    pthread_mutex_init(&opened->lock, NULL);
+    const enum mm_status status =
+        access(index, F_OK) == 0 ? read_index(opened, index) : build_index(opened);
+    if (status == MM_OK)
+        *checkpoint = opened;
+    else
+        mm_checkpoint_close(opened);
+    return status;
+}
+
+void mm_checkpoint_close(struct mm_checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    for (struct shard *shard = checkpoint->shards, *next; shard; shard = next) {
+        next = shard->next;
+        mm_safetensors_close(shard->file);
+        free(shard);
+    }
+    json_decref(checkpoint->shard_of);
+    pthread_mutex_destroy(&checkpoint->lock);
+    free(checkpoint);
+}
+
+bool mm_checkpoint_has(const struct mm_checkpoint *checkpoint, const char *name)
+{
+    return json_object_get(checkpoint->shard_of, name) != NULL;
+}
+
+enum mm_status mm_checkpoint_tensor(struct mm_checkpoint *checkpoint, const char *name,
+                                    const struct mm_tensor **tensor)
+{
+    const char *shard = json_string_value(json_object_get(checkpoint->shard_of, name));
+    if (!shard)
+        return mm_fail(MM_BAD_INPUT,
+                       "%s has no tensor %s; fetch every shard of this layer, and override no size",
+                       checkpoint->folder, name);
+    if (strchr(shard, '/'))
+        return mm_fail(MM_BAD_INPUT, "the index in %s names %.200s; shards must lie beside it",
+                       checkpoint->folder, shard);
+    const struct mm_safetensors *file;
+    pthread_mutex_lock(&checkpoint->lock);
+    const enum mm_status status = open_shard(checkpoint, shard, &file);
+    pthread_mutex_unlock(&checkpoint->lock);
+    MM_TRY(status);
+    *tensor = mm_safetensors_find(file, name);
+    if (!*tensor)
+        return mm_fail(MM_BAD_INPUT, "%s/%s lacks tensor %s, against the index; fetch both again",
+                       checkpoint->folder, shard, name);
+    return MM_OK;
+}

@@ -1,0 +1,44 @@
+/* One safetensors file. Any threads may read from it at once. */
+#ifndef MM_APP_INPUTS_SAFETENSORS_H
+#define MM_APP_INPUTS_SAFETENSORS_H
+
+#include "base/bf16.h"
+#include "base/error.h"
+
+#include <stdio.h>
+
+enum { MM_MAX_HEADER_BYTES = 100000000, MM_MAX_AXES = 8 };
+
+struct mm_safetensors;
+
+/* Lives as long as its file is open. */
+struct mm_tensor {
+    const char *path;
+    const char *name;
+    const struct mm_dtype *dtype;
+    int axes;
+    uint64_t shape[MM_MAX_AXES];
+    uint64_t values;
+    int descriptor;
+    uint64_t begin, end; /* bytes of the file */
+};
+
+/* Refuses a file unless its tensors, as the header describes them, fill it exactly. */
+enum mm_status mm_safetensors_open(const char *path, struct mm_safetensors **file);
+void mm_safetensors_close(struct mm_safetensors *file);
+
+/* NULL if there is no such tensor. */
+const struct mm_tensor *mm_safetensors_at(const struct mm_safetensors *file, size_t index);
+const struct mm_tensor *mm_safetensors_find(const struct mm_safetensors *file, const char *name);
+
+/* `count` values from `first` on, of a BF16, F16 or F32 tensor. */
+enum mm_status mm_tensor_read_float(const struct mm_tensor *tensor, uint64_t first, uint64_t count,
+                                    float *values);
+enum mm_status mm_tensor_read_bf16(const struct mm_tensor *tensor, uint64_t first, uint64_t count,
+                                   mm_bf16 *values);
+
+/* A file of one matrix, whose name needs no escaping. */
+enum mm_status mm_safetensors_write(FILE *file, const char *name, const mm_bf16 *values,
+                                    uint64_t rows, uint64_t columns);
+
+#endif

@@ -1,0 +1,28 @@
+/* Where the families keep a layer's weights in a checkpoint. */
+#ifndef MM_APP_INPUTS_WEIGHT_FILES_H
+#define MM_APP_INPUTS_WEIGHT_FILES_H
+
+#include "app/inputs/checkpoint.h"
+#include "app/inputs/model_source.h"
+
+struct mm_weight_files {
+    struct mm_checkpoint *checkpoint;
+    struct mm_model model;
+    char block[96]; /* how the names of the layer's tensors start */
+    const char *router;
+    const char *bias;   /* NULL without one */
+    const char *shared; /* likewise */
+    const struct mm_expert_layout *layout;
+};
+
+/* The caller closes `checkpoint`, even after a failure. */
+enum mm_status mm_weight_files_open(const struct mm_model_source *source,
+                                    struct mm_weight_files *files);
+
+/* As in weight_source.h, except that a bias or shared gate that is not there is left alone. */
+enum mm_status mm_weight_files_expert(const struct mm_weight_files *files, int expert,
+                                      mm_bf16 *gate, mm_bf16 *up, mm_bf16 *down);
+enum mm_status mm_weight_files_router(const struct mm_weight_files *files, mm_bf16 *router,
+                                      float *bias, mm_bf16 *shared_gate);
+
+#endif
