@@ -1,1 +1,17 @@
 add_subdirectory(inputs)
+
+if(NOT TARGET minimoe_layer)
+    return()
+endif()
+
+add_executable(minimoe
+    main.c option_values.c options.c progress.c report.c system.c
+    launch/host.c launch/job.c launch/launch.c launch/processes.c launch/ranks.c launch/seat.c
+    launch/together.c
+    run/experts.c run/loop.c run/payloads.c run/plan.c run/record.c run/result.c run/run.c
+    run/run_options.c run/summary.c run/verifier.c)
+target_link_libraries(minimoe PRIVATE mm_inputs mm_reference minimoe_layer mm_transport MPI::MPI_C
+                                      PkgConfig::hwloc ${CMAKE_DL_LIBS})
+set_target_properties(minimoe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_source_files_properties(system.c PROPERTIES COMPILE_DEFINITIONS
+    "MM_VERSION=\"${PROJECT_VERSION}\";MM_COMPILER=\"${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}\"")

@@ -19,12 +19,18 @@ MM_ANYWHERE uint64_t mm_now_ns(void)
 #endif
 }
 
+static inline struct timespec mm_timespec(uint64_t ns)
+{
+    const struct timespec span = {(time_t)(ns / 1000000000U), (long)(ns % 1000000000U)};
+    return span;
+}
+
 MM_ANYWHERE void mm_sleep_ns(uint64_t duration)
 {
 #ifdef __CUDA_ARCH__
     __nanosleep((unsigned)duration);
 #else
-    const struct timespec span = {(time_t)(duration / 1000000000U), (long)(duration % 1000000000U)};
+    const struct timespec span = mm_timespec(duration);
     nanosleep(&span, NULL);
 #endif
 }

@@ -22,13 +22,36 @@ static enum mm_status cannot_write(const char *path, int error)
 
 bool mm_file_is_stdout(const char *path)
 {
-    return path && strcmp(path, "-") == 0;
+    return path && (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0);
 }
 
-static bool is_device_or_pipe(const char *path)
+bool mm_file_is_stream(const char *path)
 {
     struct stat about;
-    return stat(path, &about) == 0 && !S_ISREG(about.st_mode) && !S_ISDIR(about.st_mode);
+    return mm_file_is_stdout(path) ||
+           (stat(path, &about) == 0 && !S_ISREG(about.st_mode) && !S_ISDIR(about.st_mode));
+}
+
+/* With links followed and the folder made absolute, as far as they exist. */
+static void resolve(const char *path, char resolved[PATH_MAX])
+{
+    char folder[PATH_MAX];
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
+    if (realpath(path, resolved))
+        return;
+    const size_t length = realpath(folder, resolved) ? strlen(resolved) : 0;
+    snprintf(resolved + length, PATH_MAX - length, "%s%s", length ? "/" : "", length ? name : path);
+}
+
+bool mm_file_is_same(const char *path, const char *other)
+{
+    if (mm_file_is_stream(path) || mm_file_is_stream(other))
+        return mm_file_is_stdout(path) && mm_file_is_stdout(other);
+    char first[PATH_MAX], second[PATH_MAX];
+    resolve(path, first);
+    resolve(other, second);
+    return strcmp(first, second) == 0;
 }
 
 static enum mm_status open_draft(const char *path, struct draft *draft)
@@ -41,8 +64,7 @@ static enum mm_status open_draft(const char *path, struct draft *draft)
         return cannot_write(path, EISDIR);
     if (exists && access(path, W_OK) != 0)
         return cannot_write(path, errno);
-    if (!realpath(path, draft->target))
-        snprintf(draft->target, sizeof draft->target, "%s", path);
+    resolve(path, draft->target);
     snprintf(draft->name, sizeof draft->name, "%s.%d.tmp", draft->target, (int)getpid());
     draft->file = fopen(draft->name, "wbx");
     if (!draft->file)
@@ -56,7 +78,7 @@ enum mm_status mm_file_check_writable(const char *path)
 {
     if (mm_file_is_stdout(path))
         return MM_OK;
-    if (is_device_or_pipe(path))
+    if (mm_file_is_stream(path))
         return access(path, W_OK) == 0 ? MM_OK : cannot_write(path, errno);
     struct draft draft;
     MM_TRY(open_draft(path, &draft));
@@ -78,7 +100,7 @@ enum mm_status mm_file_replace(const char *path, mm_file_writer writer, const vo
 {
     if (mm_file_is_stdout(path))
         return fill(path, stdout, writer, content);
-    if (is_device_or_pipe(path)) {
+    if (mm_file_is_stream(path)) {
         FILE *file = fopen(path, "wb");
         return file ? fill(path, file, writer, content) : cannot_write(path, errno);
     }

@@ -9,6 +9,10 @@
 MM_BEGIN_C
 
 bool mm_file_is_stdout(const char *path);
+/* Standard output, a device or a pipe: what is written there cannot be replaced. */
+bool mm_file_is_stream(const char *path);
+/* Whether writing to one would clobber the other. Neither need exist. */
+bool mm_file_is_same(const char *path, const char *other);
 
 /* MM_BAD_INPUT unless mm_file_replace could write there. Changes nothing. */
 enum mm_status mm_file_check_writable(const char *path);

@@ -1,0 +1,264 @@
+#include "app/launch/job.h"
+
+#include "app/launch/processes.h"
+#include "app/progress.h"
+#include "base/clock.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The supervisor counts ticks rather than time, so a job that is suspended whole can go on. */
+enum {
+    TICK_NS = 20000000,
+    TICKS_A_SECOND = 50,
+    TICKS_A_HEARTBEAT = 10,
+    VERDICT_TICKS = 40, /* how long the others wait for the first process to report */
+};
+
+enum notice_kind { HEARTBEAT, FAREWELL, FAILURE, VERDICT };
+
+struct notice {
+    enum notice_kind kind;
+    enum mm_status status;
+    bool needs_force; /* some process no longer answers */
+    char message[MM_MESSAGE_BYTES];
+};
+
+static struct {
+    pthread_t supervisor;
+    sem_t wake;
+    atomic_int ranks, patience_ticks, signal;
+    atomic_bool finished, failed;
+
+    pthread_mutex_t lock; /* over what follows */
+    struct mm_failure_hook *hooks;
+    struct notice cause;
+    bool cause_is_ours;
+} job = {.patience_ticks = 60 * TICKS_A_SECOND, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* What the supervisor has heard. Heartbeats go round a ring of the processes. */
+struct hearing {
+    int silent_ticks;
+    bool farewell;
+    struct notice verdict;
+};
+
+void mm_job_set_ranks(int ranks, double timeout_s)
+{
+    job.ranks = ranks;
+    /* Longer than the layer's own waits, whose messages say more. */
+    job.patience_ticks = (int)((timeout_s + 1) * TICKS_A_SECOND);
+}
+
+int mm_job_first_rank(int process)
+{
+    const int processes = mm_processes()->count, ranks = job.ranks ? job.ranks : processes;
+    return process * (ranks / processes) + MM_MIN(process, ranks % processes);
+}
+
+static void record_cause(const struct notice *cause, bool is_ours)
+{
+    pthread_mutex_lock(&job.lock);
+    if (!job.failed) {
+        job.cause = *cause;
+        job.cause_is_ours = is_ours;
+        job.failed = true;
+    }
+    pthread_mutex_unlock(&job.lock);
+    sem_post(&job.wake);
+}
+
+static void fail(enum mm_status status, bool needs_force)
+{
+    struct notice cause = {FAILURE, status, needs_force, ""};
+    snprintf(cause.message, sizeof cause.message, "%s", mm_error_message());
+    record_cause(&cause, true);
+}
+
+void mm_job_fail(enum mm_status status)
+{
+    fail(status, false);
+}
+
+void mm_job_halt_if_failed(void)
+{
+    while (job.failed)
+        pause();
+}
+
+/* After a failure the hooks are the supervisor's alone. */
+static void lock_hooks(void)
+{
+    pthread_mutex_lock(&job.lock);
+    if (job.failed) {
+        pthread_mutex_unlock(&job.lock);
+        mm_job_halt_if_failed();
+    }
+}
+
+void mm_job_add_hook(struct mm_failure_hook *hook)
+{
+    lock_hooks();
+    hook->next = job.hooks;
+    job.hooks = hook;
+    pthread_mutex_unlock(&job.lock);
+}
+
+void mm_job_remove_hook(struct mm_failure_hook *hook)
+{
+    lock_hooks();
+    struct mm_failure_hook **link = &job.hooks;
+    while (*link != hook)
+        link = &(*link)->next;
+    *link = hook->next;
+    pthread_mutex_unlock(&job.lock);
+}
+
+static int neighbour(int step)
+{
+    return (mm_processes()->index + mm_processes()->count + step) % mm_processes()->count;
+}
+
+static void tell_all(const struct notice *notice)
+{
+    for (int step = 1; step < mm_processes()->count; step++)
+        mm_notice_send(neighbour(step), notice, sizeof *notice);
+}
+
+/* False if something ended the tick early. */
+static bool listen_for_a_tick(struct hearing *heard)
+{
+    const struct timespec deadline = mm_timespec(mm_now_ns() + TICK_NS);
+    const bool woken = sem_clockwait(&job.wake, CLOCK_MONOTONIC, &deadline) == 0;
+    struct notice notice;
+    while (mm_notice_receive(&notice, sizeof notice)) {
+        if (notice.kind == HEARTBEAT || notice.kind == FAREWELL)
+            heard->silent_ticks = 0;
+        else
+            record_cause(&notice, false);
+        heard->farewell |= notice.kind == FAREWELL;
+        if (notice.kind == VERDICT)
+            heard->verdict = notice;
+    }
+    return !woken;
+}
+
+static void print_cause(void)
+{
+    fflush(stdout);
+    mm_progress_clear();
+    fprintf(stderr, "minimoe: %s\n", job.cause.message);
+}
+
+/* The first process reports for all. If it does not, whoever found the fault speaks. */
+static _Noreturn void end_in_failure(struct hearing *heard)
+{
+    const bool alone = mm_processes()->count == 1;
+    if (job.cause_is_ours)
+        tell_all(&job.cause);
+    for (enum mm_stage stage = MM_STAGE_STOP; stage <= MM_STAGE_RECORD; stage++)
+        for (const struct mm_failure_hook *hook = job.hooks; hook; hook = hook->next)
+            if (hook->stage == stage)
+                hook->run(hook->argument, job.cause.status, job.cause.message);
+
+    struct notice verdict = job.cause;
+    verdict.kind = VERDICT;
+    if (mm_processes()->index == 0) {
+        print_cause();
+        tell_all(&verdict);
+        for (int ticks = 0; ticks < 3 && !alone;) /* for the notices to leave */
+            ticks += listen_for_a_tick(heard);
+    } else {
+        const int longest = job.cause_is_ours ? VERDICT_TICKS : 2 * VERDICT_TICKS;
+        for (int ticks = 0; ticks < longest && heard->verdict.kind != VERDICT;)
+            ticks += listen_for_a_tick(heard);
+        if (heard->verdict.kind == VERDICT)
+            _exit((int)heard->verdict.status);
+        if (job.cause_is_ours)
+            print_cause();
+        verdict.needs_force = true;
+    }
+    if (verdict.needs_force)
+        mm_processes_abort((int)verdict.status);
+    if (job.signal && alone)
+        kill(getpid(), job.signal); /* so that a shell's loop ends too */
+    _exit((int)verdict.status);
+}
+
+static void look_for_trouble(const struct hearing *heard)
+{
+    if (job.signal) {
+        mm_set_error_message("rank %d was stopped by a signal (%s)",
+                             mm_job_first_rank(mm_processes()->index), strsignal(job.signal));
+        fail(MM_COMM_FAILED, false);
+    }
+    if (heard->silent_ticks > job.patience_ticks) {
+        mm_set_error_message("rank %d has not answered for %.1f s; check its process and its host",
+                             mm_job_first_rank(neighbour(-1)),
+                             (double)job.patience_ticks / TICKS_A_SECOND);
+        fail(MM_COMM_FAILED, true);
+    }
+}
+
+static void *supervise(void *unused)
+{
+    static const enum notice_kind heartbeat = HEARTBEAT, farewell = FAREWELL;
+    struct hearing heard = {.farewell = mm_processes()->count == 1};
+    bool said_farewell = false;
+    for (uint64_t tick = 0; !said_farewell || !heard.farewell; tick++) {
+        listen_for_a_tick(&heard);
+        heard.silent_ticks += !heard.farewell;
+        look_for_trouble(&heard);
+        if (job.failed)
+            end_in_failure(&heard);
+        if (said_farewell)
+            continue;
+        said_farewell = job.finished;
+        if (mm_processes()->count > 1 && (said_farewell || tick % TICKS_A_HEARTBEAT == 0))
+            mm_notice_send(neighbour(1), said_farewell ? &farewell : &heartbeat, sizeof heartbeat);
+    }
+    return unused;
+}
+
+static void note_signal(int number)
+{
+    job.signal = number;
+}
+
+/* A second signal ends the process at once. One that is ignored, as under nohup, stays so. */
+static void catch_signal(int number)
+{
+    const struct sigaction once = {.sa_handler = note_signal,
+                                   .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction old;
+    if (sigaction(number, NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+        sigaction(number, &once, NULL);
+}
+
+enum mm_status mm_job_begin(void)
+{
+    MM_TRY(mm_processes_join());
+    sem_init(&job.wake, 0, 0);
+    if (pthread_create(&job.supervisor, NULL, supervise, NULL) != 0)
+        return mm_fail(MM_UNAVAILABLE, "no thread can be started; raise the limit on processes");
+    catch_signal(SIGINT);
+    catch_signal(SIGTERM);
+    catch_signal(SIGHUP);
+    return MM_OK;
+}
+
+int mm_job_end(enum mm_status status)
+{
+    if (status != MM_OK)
+        mm_job_fail(status);
+    job.finished = true;
+    sem_post(&job.wake);
+    pthread_join(job.supervisor, NULL);
+    mm_processes_leave();
+    return (int)status;
+}

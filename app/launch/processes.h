@@ -1,0 +1,44 @@
+/*
+ * The processes of a job. This is the only code that calls MPI, and it starts MPI only under a
+ * launcher. Nothing here waits for another process, joining and leaving aside. Any thread may call.
+ */
+#ifndef MM_APP_LAUNCH_PROCESSES_H
+#define MM_APP_LAUNCH_PROCESSES_H
+
+#include "base/error.h"
+
+struct mm_processes {
+    int index, count;
+    bool launched;      /* by mpirun, srun or the like */
+    int launcher_count; /* what the launcher says it started, or 0 */
+    bool takes_gpu_memory;
+    char library[128];
+};
+
+enum mm_status mm_processes_join(void);
+void mm_processes_leave(void);
+const struct mm_processes *mm_processes(void);
+/* Has the launcher end every process, even one that no longer answers. */
+void mm_processes_abort(int status);
+
+/* Messages under way. Start it at zero; once done it can be used again. */
+struct mm_transfer {
+    void *requests;
+    int count, capacity;
+    bool out_of_memory;
+};
+
+/* Between two processes, sends and receives pair up in the order they were made. */
+void mm_transfer_send(struct mm_transfer *transfer, int process, const void *data, uint64_t bytes);
+void mm_transfer_receive(struct mm_transfer *transfer, int process, void *data, uint64_t bytes);
+/* Collective and in place: process p brings counts[p] items, from item firsts[p] on. */
+void mm_transfer_gather(struct mm_transfer *transfer, void *items, size_t item_bytes,
+                        const int *firsts, const int *counts);
+bool mm_transfer_done(struct mm_transfer *transfer);
+void mm_transfer_free(struct mm_transfer *transfer);
+
+/* Notices travel apart from transfers. A notice must stay unchanged until the process ends. */
+void mm_notice_send(int process, const void *notice, size_t bytes);
+bool mm_notice_receive(void *notice, size_t most_bytes);
+
+#endif

@@ -1,0 +1,34 @@
+/* Where each rank runs: its host, its cores and its GPU. */
+#ifndef MM_APP_LAUNCH_SEAT_H
+#define MM_APP_LAUNCH_SEAT_H
+
+#include "base/device.h"
+#include "base/group.h"
+
+struct mm_seat {
+    char host[72];
+    int pid;
+    char cpus[96];
+    int cpu_count;
+    uint64_t host_free_bytes;
+    struct mm_device device;
+    struct mm_gpu gpu;
+};
+
+/*
+ * Collective. A host's ranks take the GPUs that they see in turn. Makes the rank's device current,
+ * creates its stream, and gives every rank's seat in `seats`.
+ */
+enum mm_status mm_seat_take(const struct mm_group *group, enum mm_device_kind kind,
+                            struct mm_seat *seats, mm_stream *stream);
+
+struct mm_memory_need {
+    uint64_t device_bytes;
+    uint64_t host_bytes;
+};
+
+/* Collective. MM_UNAVAILABLE if the ranks of a host, or of a GPU, need more than it has free. */
+enum mm_status mm_seat_check_memory(const struct mm_group *group, const struct mm_seat *seats,
+                                    struct mm_memory_need need);
+
+#endif

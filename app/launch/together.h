@@ -1,0 +1,16 @@
+/* Waiting for the other processes. A wait that fails ends the job, and does not return. */
+#ifndef MM_APP_LAUNCH_TOGETHER_H
+#define MM_APP_LAUNCH_TOGETHER_H
+
+#include "app/launch/processes.h"
+
+/* How much longer than the timeout a rank waits for another that is loading or verifying. */
+enum { MM_SET_UP_ALLOWANCE_S = 600 };
+
+/* `spin` keeps the core, for a transfer that is timed. */
+void mm_await_transfer(struct mm_transfer *transfer, double seconds, bool spin);
+
+/* For each process's main thread: MM_BAD_INPUT unless all give the same bytes for `what`. */
+enum mm_status mm_require_same(const char *what, const void *bytes, size_t count);
+
+#endif

@@ -1,0 +1,61 @@
+#include "app/launch/job.h"
+#include "app/launch/together.h"
+#include "app/run/run.h"
+#include "app/system.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const struct command {
+    const char *name;
+    const char *summary;
+    enum mm_status (*run)(int argc, char **argv);
+} commands[] = {
+    {"run", "Time and verify one MoE layer", mm_run_command},
+};
+
+static void print_help(void)
+{
+    printf("Usage: minimoe COMMAND [OPTION...]\n"
+           "A mini-application for expert-parallel Mixture-of-Experts layers.\n\n");
+    for (size_t i = 0; i < MM_LENGTH(commands); i++)
+        printf("  %-12s%s\n", commands[i].name, commands[i].summary);
+    printf("  %-12s%s\n\nSee minimoe COMMAND --help for the options.\n", "--version",
+           "Print the version and what was built in");
+}
+
+static void print_version(void)
+{
+    char line[256];
+    mm_system_version_line(line, sizeof line);
+    puts(line);
+}
+
+static enum mm_status obey(int argc, char **argv)
+{
+    if (argc < 2)
+        return mm_fail(MM_BAD_INPUT, "a command is missing; try minimoe run, or minimoe --help");
+    const char *word = argv[1];
+    MM_TRY(mm_require_same("the command", word, strlen(word)));
+    for (size_t i = 0; i < MM_LENGTH(commands); i++)
+        if (strcmp(word, commands[i].name) == 0)
+            return commands[i].run(argc - 1, argv + 1);
+
+    const bool wants_version = strcmp(word, "--version") == 0;
+    if (!wants_version && strcmp(word, "--help") != 0 && strcmp(word, "-h") != 0)
+        return mm_fail(MM_BAD_INPUT, "'%s' is not a command; see minimoe --help", word);
+    if (mm_processes()->index == 0)
+        (wants_version ? print_version : print_help)();
+    return MM_OK;
+}
+
+int main(int argc, char **argv)
+{
+    /* Streams that shared a hardware queue would deadlock. MPI may start CUDA, so this is first. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+    const enum mm_status status = mm_job_begin();
+    if (status == MM_OK)
+        return mm_job_end(obey(argc, argv));
+    fprintf(stderr, "minimoe: %s\n", mm_error_message());
+    return (int)status;
+}

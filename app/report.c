@@ -1,0 +1,167 @@
+#include "app/report.h"
+
+#include "app/progress.h"
+
+#include <stdarg.h>
+
+#define FIELD(name) offsetof(struct mm_report_options, name)
+
+const struct mm_option mm_report_options[] = {
+    {"json", 'J', "FILE", NULL, "Save the results as JSON; - is standard output", MM_OPTION_TEXT,
+     FIELD(json), .may_differ = true},
+    {"csv", 0, "FILE", NULL, "Save the results as CSV, a row each; - is standard output",
+     MM_OPTION_TEXT, FIELD(csv), .may_differ = true},
+    {0},
+};
+
+/* A pipe can be written only once, so it waits for the last time. */
+static enum mm_status save(const struct mm_report *report, bool last_time)
+{
+    const char *json = report->paths.json, *csv = report->paths.csv;
+    if (json && (last_time || !mm_file_is_stream(json)))
+        MM_TRY(mm_save_json(json, report->document));
+    if (csv && (last_time || !mm_file_is_stream(csv)))
+        MM_TRY(mm_save_csv(csv, report->rows));
+    return MM_OK;
+}
+
+static void append_row(struct mm_report *report)
+{
+    mm_progress_clear();
+    if (report->text && json_array_size(report->rows) == 0) {
+        fputs("#\n", report->text);
+        mm_table_print_header(report->text, report->columns);
+    }
+    if (report->text)
+        mm_table_print_row(report->text, report->columns, report->row);
+    json_array_append_new(report->rows, report->row);
+    report->row = NULL;
+}
+
+/* Keeps the lock, so that nothing is written after it. */
+static void record_failure(void *argument, enum mm_status status, const char *cause)
+{
+    struct mm_report *report = argument;
+    pthread_mutex_lock(&report->lock);
+    /* A run that was refused leaves earlier files as they are. */
+    if (json_array_size(report->rows) == 0 && (!report->row || status == MM_BAD_INPUT))
+        return;
+    json_object_set_new(report->document, "error", mm_json_text(cause));
+    if (report->row) {
+        json_object_set_new(report->row, "verified", json_false());
+        json_object_set_new(report->row, "error", mm_json_text(cause));
+        append_row(report);
+    }
+    save(report, true);
+}
+
+void mm_report_open(struct mm_report *report, struct mm_report_options paths, bool taken,
+                    const char *rows_key, const struct mm_column *columns)
+{
+    taken |= mm_file_is_stdout(paths.json) || mm_file_is_stdout(paths.csv);
+    *report = (struct mm_report){
+        .paths = paths,
+        .text = taken ? NULL : stdout,
+        .columns = columns,
+        .document = json_pack("{si s{} s[] s[]}", "schema", 1, "system", "warnings", "results"),
+        .rows = json_array(),
+        .notes = json_array(),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .hook = {MM_STAGE_RECORD, record_failure, report, NULL},
+    };
+    json_object_set_new(report->document, rows_key, report->rows);
+    mm_job_add_hook(&report->hook);
+}
+
+enum mm_status mm_report_close(struct mm_report *report)
+{
+    mm_job_remove_hook(&report->hook);
+    for (size_t i = 0; i < json_array_size(report->notes); i++) {
+        if (i == 0 && report->text)
+            fputs("#\n", report->text);
+        MM_REPORT_SAY(report, "%s", json_string_value(json_array_get(report->notes, i)));
+    }
+    const enum mm_status status = save(report, true);
+    json_decref(report->document);
+    json_decref(report->notes);
+    return status;
+}
+
+void mm_report_set(struct mm_report *report, const char *key, json_t *value)
+{
+    pthread_mutex_lock(&report->lock);
+    json_object_set_new(report->document, key, value);
+    pthread_mutex_unlock(&report->lock);
+}
+
+void mm_report_add_to_system(struct mm_report *report, json_t *fields)
+{
+    pthread_mutex_lock(&report->lock);
+    json_object_update_new(json_object_get(report->document, "system"), fields);
+    pthread_mutex_unlock(&report->lock);
+}
+
+void mm_report_add_to_row(struct mm_report *report, json_t *fields)
+{
+    pthread_mutex_lock(&report->lock);
+    if (!report->row)
+        report->row = json_object();
+    json_object_update_new(report->row, fields);
+    pthread_mutex_unlock(&report->lock);
+}
+
+enum mm_status mm_report_end_row(struct mm_report *report)
+{
+    pthread_mutex_lock(&report->lock);
+    append_row(report);
+    const enum mm_status status = save(report, false);
+    pthread_mutex_unlock(&report->lock);
+    return status;
+}
+
+enum mm_status mm_report_save_file(struct mm_report *report, const char *path,
+                                   mm_file_writer writer, const void *content)
+{
+    pthread_mutex_lock(&report->lock);
+    const enum mm_status status = mm_file_replace(path, writer, content);
+    pthread_mutex_unlock(&report->lock);
+    return status;
+}
+
+/* The line if the list did not yet hold it, else NULL. */
+__attribute__((format(printf, 2, 0))) static const char *add_once(json_t *list, const char *format,
+                                                                  va_list arguments)
+{
+    char text[MM_MESSAGE_BYTES];
+    vsnprintf(text, sizeof text, format, arguments);
+    json_t *line = mm_json_text(text);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        if (json_equal(json_array_get(list, i), line)) {
+            json_decref(line);
+            return NULL;
+        }
+    }
+    return json_array_append_new(list, line) == 0 ? json_string_value(line) : NULL;
+}
+
+void mm_report_note(struct mm_report *report, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    add_once(report->notes, format, arguments);
+    va_end(arguments);
+}
+
+void mm_report_warn(struct mm_report *report, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    pthread_mutex_lock(&report->lock);
+    const char *line = add_once(json_object_get(report->document, "warnings"), format, arguments);
+    if (line) {
+        mm_progress_clear();
+        mm_table_print_comment(stderr, "warning: %s", line);
+    }
+    pthread_mutex_unlock(&report->lock);
+    va_end(arguments);
+}

@@ -1,0 +1,59 @@
+/*
+ * What a command reports: a text table as it goes, and JSON and CSV that are saved after each row.
+ * If the job fails, the row under way is saved with the cause. Only the first process has a report.
+ */
+#ifndef MM_APP_REPORT_H
+#define MM_APP_REPORT_H
+
+#include "app/launch/job.h"
+#include "app/options.h"
+#include "base/file.h"
+#include "base/table.h"
+
+#include <pthread.h>
+
+struct mm_report_options {
+    const char *json, *csv;
+};
+
+extern const struct mm_option mm_report_options[];
+
+struct mm_report {
+    struct mm_report_options paths;
+    FILE *text; /* NULL when standard output holds a file */
+    const struct mm_column *columns;
+    json_t *document, *rows, *row, *notes;
+    pthread_mutex_t lock;
+    struct mm_failure_hook hook;
+};
+
+/* Rows go to the array `rows_key` of the document. Standard output may be `taken` by another file.
+ */
+void mm_report_open(struct mm_report *report, struct mm_report_options paths, bool taken,
+                    const char *rows_key, const struct mm_column *columns);
+/* Prints the notes and saves the files. */
+enum mm_status mm_report_close(struct mm_report *report);
+
+/* These take over the reference that they are given. */
+void mm_report_set(struct mm_report *report, const char *key, json_t *value);
+void mm_report_add_to_system(struct mm_report *report, json_t *fields);
+/* Begins a row if none is under way. */
+void mm_report_add_to_row(struct mm_report *report, json_t *fields);
+enum mm_status mm_report_end_row(struct mm_report *report);
+
+/* mm_file_replace, which a failure of the job does not cut short. */
+enum mm_status mm_report_save_file(struct mm_report *report, const char *path,
+                                   mm_file_writer writer, const void *content);
+
+/* A line of the header, now. */
+#define MM_REPORT_SAY(report, ...) \
+    ((report)->text ? mm_table_print_comment((report)->text, __VA_ARGS__) : (void)0)
+
+/* A line beneath the table, once however often it is given. */
+void mm_report_note(struct mm_report *report, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/* Once too, but at once, on standard error, and also in the document's "warnings". */
+void mm_report_warn(struct mm_report *report, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#endif

@@ -1,0 +1,160 @@
+#include "app/run/experts.h"
+
+#include "app/progress.h"
+
+#include <stdlib.h>
+
+/* Of one matrix of the widest expert. */
+static size_t matrix_values(const struct mm_model *model)
+{
+    return (size_t)model->hidden * MM_MAX(model->intermediate, model->shared_intermediate);
+}
+
+enum mm_status mm_run_memory_need(const struct mm_run_plan *plan, int rank,
+                                  struct mm_memory_need *need)
+{
+    uint64_t most_buffer_bytes = 0, weight_bytes[MM_WEIGHT_LAYOUTS] = {0};
+    for (int i = 0; i < plan->variant_count; i++) {
+        const struct mm_variant *variant = &plan->variants[i];
+        const minimoe_config config = mm_plan_config(plan, plan->largest_size, variant, 0);
+        uint64_t buffer_bytes;
+        MM_TRY_LIBRARY(minimoe_memory_needed(&config, rank, plan->ranks, &buffer_bytes,
+                                             &weight_bytes[mm_weight_layout(variant)]));
+        most_buffer_bytes = MM_MAX(most_buffer_bytes, buffer_bytes);
+    }
+    const uint64_t payload_bytes = mm_payloads_bytes(plan, rank);
+    need->device_bytes = most_buffer_bytes + weight_bytes[0] + weight_bytes[1] + payload_bytes;
+    need->host_bytes = payload_bytes + mm_verifier_bytes(plan, rank) +
+                       3 * matrix_values(&plan->source.model) * sizeof(mm_bf16);
+    return MM_OK;
+}
+
+enum mm_status mm_experts_load(const struct mm_runner *runner, double *load)
+{
+    const struct mm_model *model = &runner->run->plan.source.model;
+    const size_t experts = model->experts, count = experts * runner->group->size;
+    double *all;
+    MM_TRY(mm_cpu_alloc(count * sizeof *all, (void **)&all));
+    memset(load, 0, experts * sizeof *load);
+    mm_load_add(model, runner->payloads.tokens, runner->payloads.on_host[0].experts, load);
+    const enum mm_status status = mm_group_gather(runner->group, load, all, experts * sizeof *all);
+    memset(load, 0, experts * sizeof *load);
+    for (size_t i = 0; i < count; i++)
+        load[i % experts] += all[i];
+    free(all);
+    return status;
+}
+
+/* `weights` has a NULL for each layout that is not wanted. */
+static enum mm_status read_router(const struct mm_run_plan *plan, minimoe_weights *const *weights)
+{
+    const struct mm_model *model = &plan->source.model;
+    const size_t values = (size_t)model->experts * model->hidden;
+    float bias[model->experts];
+    mm_bf16 *router;
+    MM_TRY(mm_cpu_alloc((values + model->hidden) * sizeof *router, (void **)&router));
+    mm_bf16 *shared_gate = router + values;
+    enum mm_status status = mm_weight_source_router(plan->weights, router, bias, shared_gate);
+    for (int layout = 0; layout < MM_WEIGHT_LAYOUTS && status == MM_OK; layout++)
+        if (weights[layout])
+            status = mm_from_library(minimoe_weights_set_router(
+                weights[layout], router, bias, model->shared_gate ? shared_gate : NULL));
+    free(router);
+    return status;
+}
+
+/* Runs the model's router in a layer whose experts are as small as can be, and all zero. */
+static enum mm_status observe_router(struct mm_runner *runner)
+{
+    const struct mm_run_plan *plan = &runner->run->plan;
+    minimoe_config config =
+        mm_plan_config(plan, plan->largest_size, plan->variants, runner->seat.device.ordinal);
+    config.intermediate = MM_SIZE_UNIT;
+    config.shared_intermediate = MM_MIN(config.shared_intermediate, MM_SIZE_UNIT);
+
+    minimoe_weights *weights[MM_WEIGHT_LAYOUTS] = {0};
+    MM_TRY_LIBRARY(minimoe_weights_create(&config, runner->group->rank, plan->ranks, weights));
+    MM_TRY(read_router(plan, weights));
+    MM_TRY(mm_runner_open_loop(runner, &config, weights[0]));
+    MM_TRY(mm_loop_check(&runner->loop, MM_PAYLOADS, true));
+    MM_TRY(mm_loop_close(&runner->loop));
+    minimoe_weights_destroy(weights[0]);
+    return mm_payloads_fetch(&runner->payloads);
+}
+
+struct balancing {
+    struct mm_run_plan *plan;
+    const double *load;
+};
+
+static enum mm_status balance(struct mm_rank *rank, void *argument)
+{
+    (void)rank;
+    const struct balancing *balancing = argument;
+    struct mm_run_plan *plan = balancing->plan;
+    mm_expert_map_destroy(&plan->map);
+    return mm_expert_map_create(MM_MAP_BALANCED, plan->source.model.experts, plan->ranks,
+                                balancing->load, plan->options.redundant_experts, &plan->map);
+}
+
+enum mm_status mm_experts_place(struct mm_runner *runner)
+{
+    struct mm_run_plan *plan = &runner->run->plan;
+    if (plan->placement != MM_MAP_BALANCED)
+        return MM_OK;
+    MM_TRY(mm_payloads_load(&runner->payloads, plan->largest_size, 0));
+    if (!mm_routing_is_given(plan->routing))
+        MM_TRY(observe_router(runner));
+    double load[plan->source.model.experts];
+    MM_TRY(mm_experts_load(runner, load));
+    struct balancing balancing = {plan, load};
+    mm_rank_once(runner->rank, balance, &balancing);
+    return MM_OK;
+}
+
+/* The slot after the last is the shared expert's. */
+static enum mm_status read_expert(struct mm_runner *runner, const minimoe_weights *any, int slot,
+                                  mm_bf16 *gate)
+{
+    const struct mm_run_plan *plan = &runner->run->plan;
+    mm_bf16 *up = gate + matrix_values(&plan->source.model);
+    mm_bf16 *down = up + matrix_values(&plan->source.model);
+    const bool shared = slot == minimoe_weights_slots(any);
+    const int expert = shared ? MM_SHARED_EXPERT : minimoe_weights_expert(any, slot);
+    MM_TRY(mm_weight_source_expert(plan->weights, expert, gate, up, down));
+    for (int layout = 0; layout < MM_WEIGHT_LAYOUTS; layout++) {
+        minimoe_weights *weights = runner->weights[layout];
+        if (weights)
+            MM_TRY_LIBRARY(shared ? minimoe_weights_set_shared(weights, gate, up, down)
+                                  : minimoe_weights_set_expert(weights, slot, gate, up, down));
+    }
+    return MM_OK;
+}
+
+enum mm_status mm_experts_read_weights(struct mm_runner *runner)
+{
+    const struct mm_run_plan *plan = &runner->run->plan;
+    for (int i = 0; i < plan->variant_count; i++) {
+        minimoe_weights **weights = &runner->weights[mm_weight_layout(&plan->variants[i])];
+        const minimoe_config config = mm_plan_config(plan, plan->largest_size, &plan->variants[i],
+                                                     runner->seat.device.ordinal);
+        if (!*weights)
+            MM_TRY_LIBRARY(
+                minimoe_weights_create(&config, runner->group->rank, plan->ranks, weights));
+    }
+    MM_TRY(read_router(plan, runner->weights));
+
+    const minimoe_weights *any = runner->weights[mm_weight_layout(plan->variants)];
+    const int slots = minimoe_weights_slots(any) + (plan->source.model.shared_intermediate > 0);
+    mm_bf16 *matrices;
+    MM_TRY(mm_cpu_alloc(3 * matrix_values(&plan->source.model) * sizeof *matrices,
+                        (void **)&matrices));
+    enum mm_status status = MM_OK;
+    for (int slot = 0; slot < slots && status == MM_OK; slot++) {
+        if (runner->report)
+            mm_progress_show("experts loaded", slot, slots);
+        status = read_expert(runner, any, slot, matrices);
+    }
+    free(matrices);
+    return status;
+}

@@ -1,0 +1,283 @@
+#include "app/run/loop.h"
+
+#include "app/progress.h"
+#include "base/clock.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    /*
+     * How far the host runs ahead of the device. Unbounded, it would block inside the driver on a
+     * full launch queue, where it could hold up the ranks that its kernels are waiting for.
+     */
+    AHEAD = 16,
+    MARKS = AHEAD + 2,
+    BATCH = 4096, /* iterations between looks at the layer's status */
+};
+
+/* Iterations that run with no gap. */
+struct batch {
+    enum mm_status (*enqueue)(struct mm_loop *loop, const struct batch *batch, int index);
+    int count;
+    int keeping; /* checked: how many of the first keep their output */
+    int untimed; /* timed: how many come first, to fill the stream and align the ranks */
+    double *us;  /* timed: a time for each of the others */
+    const char *stage;
+    int done_before, total;
+};
+
+static bool routing_is_given(const struct mm_loop *loop)
+{
+    return mm_routing_is_given(loop->payloads->plan->routing);
+}
+
+static enum mm_status enqueue_forward(void *argument)
+{
+    struct mm_loop *loop = argument;
+    const minimoe_routing routing =
+        routing_is_given(loop) ? MINIMOE_ROUTE_GIVEN : MINIMOE_ROUTE_BY_MODEL;
+    return mm_from_library(
+        minimoe_forward(loop->layer, loop->weights, loop->payloads->tokens, routing, loop->stream));
+}
+
+static enum mm_status enqueue_copy(const struct mm_loop *loop, void *to, const void *from,
+                                   size_t bytes)
+{
+    return mm_stream_copy(loop->payloads->device, loop->stream, to, from, bytes);
+}
+
+static enum mm_status enqueue_payload(const struct mm_loop *loop, const struct mm_payload *payload)
+{
+    const size_t bytes = routing_is_given(loop) ? loop->payloads->choices_bytes : 0;
+    MM_TRY(enqueue_copy(loop, minimoe_topk_experts(loop->layer), payload->experts, bytes));
+    MM_TRY(enqueue_copy(loop, minimoe_topk_weights(loop->layer), payload->weights, bytes));
+    return enqueue_copy(loop, minimoe_input(loop->layer), payload->input,
+                        loop->payloads->rows_bytes);
+}
+
+static enum mm_status enqueue_keeping(const struct mm_loop *loop, const struct mm_payload *payload)
+{
+    const size_t bytes = routing_is_given(loop) ? 0 : loop->payloads->choices_bytes;
+    MM_TRY(enqueue_copy(loop, payload->experts, minimoe_topk_experts(loop->layer), bytes));
+    MM_TRY(enqueue_copy(loop, payload->weights, minimoe_topk_weights(loop->layer), bytes));
+    return enqueue_copy(loop, payload->output, minimoe_output(loop->layer),
+                        loop->payloads->rows_bytes);
+}
+
+static enum mm_status enqueue_checked(struct mm_loop *loop, const struct batch *batch, int index)
+{
+    const struct mm_payload *payload =
+        &loop->payloads->on_device[(loop->next_payload + index) % MM_PAYLOADS];
+    MM_TRY(enqueue_payload(loop, payload));
+    MM_TRY(mm_replay_run(&loop->forward));
+    if (index < batch->keeping)
+        MM_TRY(enqueue_keeping(loop, payload));
+    return mm_from_library(
+        minimoe_check_audit(loop->layer, &loop->digest_slots[index], loop->stream));
+}
+
+static enum mm_status enqueue_timed(struct mm_loop *loop, const struct batch *batch, int index)
+{
+    (void)batch, (void)index;
+    return mm_replay_run(&loop->forward);
+}
+
+static enum mm_status await_iteration(struct mm_loop *loop, const struct batch *batch, int index)
+{
+    MM_TRY(mm_timer_await(&loop->timer, (index + 1) % MARKS));
+    if (loop->rank->group.rank == 0)
+        mm_progress_show(batch->stage, batch->done_before + MM_MAX(index - batch->untimed, 0),
+                         batch->total);
+    if (!batch->us || index < batch->untimed)
+        return MM_OK;
+    return mm_timer_elapsed_us(&loop->timer, index % MARKS, (index + 1) % MARKS,
+                               &batch->us[index - batch->untimed]);
+}
+
+static enum mm_status run_batch(struct mm_loop *loop, const struct batch *batch)
+{
+    const int ahead = loop->payloads->device.kind == MM_DEVICE_CUDA ? AHEAD : 1;
+    MM_TRY(mm_timer_mark(&loop->timer, 0, loop->stream));
+    for (int index = 0; index < batch->count + ahead; index++) {
+        if (index >= ahead)
+            MM_TRY(await_iteration(loop, batch, index - ahead));
+        if (index < batch->count) {
+            MM_TRY(batch->enqueue(loop, batch, index));
+            MM_TRY(mm_timer_mark(&loop->timer, (index + 1) % MARKS, loop->stream));
+        }
+    }
+    return mm_from_library(minimoe_wait(loop->layer, loop->stream));
+}
+
+/* Ranks enter and leave the iterations together; between the two, only the timeout applies. */
+static enum mm_status set_in_step(struct mm_loop *loop, bool in_step)
+{
+    MM_TRY(mm_group_barrier(&loop->rank->group));
+    loop->rank->in_step = in_step;
+    return MM_OK;
+}
+
+/* `*first_wrong` becomes the number of the first iteration whose digest is not its payload's. */
+static enum mm_status run_checked_batch(struct mm_loop *loop, const struct batch *batch,
+                                        uint64_t *first_wrong)
+{
+    const struct mm_device device = loop->payloads->device;
+    uint64_t *digests = loop->batch_digests;
+    const size_t bytes = (size_t)batch->count * sizeof *digests;
+    MM_TRY(mm_stream_fill(device, loop->stream, loop->digest_slots, 0, bytes));
+    MM_TRY(run_batch(loop, batch));
+    MM_TRY(enqueue_copy(loop, digests, loop->digest_slots, bytes));
+    MM_TRY(mm_stream_wait(device, loop->stream));
+    for (int index = 0; index < batch->count; index++) {
+        loop->checked++;
+        if (index < batch->keeping)
+            loop->digests[loop->next_payload] = digests[index];
+        if (digests[index] != loop->digests[loop->next_payload] && !*first_wrong)
+            *first_wrong = loop->checked;
+        loop->next_payload = (loop->next_payload + 1) % MM_PAYLOADS;
+    }
+    return MM_OK;
+}
+
+enum mm_status mm_loop_check(struct mm_loop *loop, int iterations, bool fresh)
+{
+    const int total = fresh ? MM_MAX(iterations, MM_PAYLOADS) : iterations;
+    uint64_t first_wrong = 0;
+    MM_TRY(set_in_step(loop, true));
+    MM_TRY_LIBRARY(minimoe_check_begin(loop->layer, loop->stream));
+    for (int done = 0; done < total; done += BATCH) {
+        const struct batch batch = {enqueue_checked,
+                                    MM_MIN(total - done, BATCH),
+                                    .keeping = fresh && done == 0 ? MM_PAYLOADS : 0,
+                                    .stage = "checked iterations",
+                                    .done_before = done,
+                                    .total = total};
+        MM_TRY(run_checked_batch(loop, &batch, &first_wrong));
+    }
+    /* This comes first, since it can name the link that did the damage. */
+    MM_TRY_LIBRARY(minimoe_check_end(loop->layer, loop->stream));
+    if (first_wrong)
+        return mm_fail(MM_WRONG_RESULT,
+                       "rank %d's output in checked iteration %" PRIu64 " differs from an earlier "
+                       "one for the same tokens; suspect its GPU or its links",
+                       loop->rank->group.rank, first_wrong);
+    return set_in_step(loop, false);
+}
+
+static enum mm_status run_timed(struct mm_loop *loop, int warmup, int iters, double *us)
+{
+    struct batch batch = {enqueue_timed, BATCH, .stage = "warm-up", .total = warmup};
+    for (; warmup > BATCH; warmup -= BATCH, batch.done_before += BATCH)
+        MM_TRY(run_batch(loop, &batch));
+    for (int done = 0; done < iters; done += BATCH) {
+        const int untimed = done == 0 ? warmup : 1;
+        batch = (struct batch){
+            enqueue_timed,   untimed + MM_MIN(iters - done, BATCH), .untimed = untimed,
+            .us = us + done, .stage = "timed iterations",           .done_before = done,
+            .total = iters};
+        MM_TRY(run_batch(loop, &batch));
+    }
+    return MM_OK;
+}
+
+static enum mm_status keep_slowest(const struct mm_group *group, double *us, int iters)
+{
+    const int chunk = MM_MIN(iters, MM_MAX(BATCH * 4 / group->size, 1));
+    double all[(size_t)chunk * group->size];
+    for (int first = 0; first < iters; first += chunk) {
+        const int count = MM_MIN(chunk, iters - first);
+        MM_TRY(mm_group_gather(group, us + first, all, count * sizeof *us));
+        for (int i = 0; i < count * group->size; i++)
+            us[first + i % count] = MM_MAX(us[first + i % count], all[i]);
+    }
+    return MM_OK;
+}
+
+static enum mm_status check_timed_output(const struct mm_loop *loop)
+{
+    /* The host's copy of another payload's output has been verified, and is free to use. */
+    const struct mm_payloads *payloads = loop->payloads;
+    mm_bf16 *timed = payloads->on_host[1].output;
+    MM_TRY(
+        mm_device_copy(payloads->device, timed, minimoe_output(loop->layer), payloads->rows_bytes));
+    if (memcmp(timed, payloads->on_host[0].output, payloads->rows_bytes) == 0)
+        return MM_OK;
+    return mm_fail(MM_WRONG_RESULT,
+                   "rank %d's last timed output differs from the verified one; suspect its GPU or "
+                   "its links",
+                   loop->rank->group.rank);
+}
+
+static enum mm_status time_into(struct mm_loop *loop, double *us)
+{
+    const struct mm_payloads *payloads = loop->payloads;
+    const struct mm_run_options *options = &payloads->plan->options;
+    MM_TRY(enqueue_payload(loop, &payloads->on_device[0]));
+    MM_TRY(mm_stream_fill(payloads->device, loop->stream, minimoe_output(loop->layer), 0xff,
+                          payloads->rows_bytes));
+    MM_TRY(mm_stream_wait(payloads->device, loop->stream));
+    loop->next_payload = 1;
+    mm_sleep_ns((uint64_t)(options->rest_s * 1e9));
+
+    MM_TRY(set_in_step(loop, true));
+    MM_TRY(run_timed(loop, options->warmup, options->iters, us));
+    MM_TRY(set_in_step(loop, false));
+    MM_TRY(check_timed_output(loop));
+    return keep_slowest(&loop->rank->group, us, options->iters);
+}
+
+enum mm_status mm_loop_time(struct mm_loop *loop, struct mm_summary *time_us)
+{
+    const size_t iters = (size_t)loop->payloads->plan->options.iters;
+    double *us;
+    MM_TRY(mm_cpu_alloc(iters * sizeof *us, (void **)&us));
+    const enum mm_status status = time_into(loop, us);
+    if (status == MM_OK)
+        *time_us = mm_summarize(us, iters);
+    free(us);
+    return status;
+}
+
+static void abort_layer(void *layer, enum mm_status status, const char *cause)
+{
+    (void)status, (void)cause;
+    minimoe_abort(layer);
+}
+
+enum mm_status mm_loop_open(struct mm_loop *loop, const minimoe_config *config)
+{
+    const struct mm_group *group = &loop->rank->group;
+    const struct mm_device device = loop->payloads->device;
+    loop->group = (minimoe_group){sizeof loop->group,      group->rank,       group->size,
+                                  group->context,          group->all_gather, group->all_to_all,
+                                  group->all_to_all_on_gpu};
+    MM_TRY(mm_group_barrier(group));
+    MM_TRY_LIBRARY(minimoe_create(config, &loop->group, &loop->layer));
+    loop->hook = (struct mm_failure_hook){MM_STAGE_STOP, abort_layer, loop->layer, NULL};
+    mm_job_add_hook(&loop->hook);
+
+    MM_TRY(mm_timer_create(device, MARKS, &loop->timer));
+    MM_TRY(mm_device_alloc(device, BATCH * sizeof(uint64_t), (void **)&loop->digest_slots));
+    MM_TRY(mm_host_alloc(device, BATCH * sizeof(uint64_t), (void **)&loop->batch_digests));
+    /* The driver may load a kernel for its first copy and its first fill. */
+    MM_TRY(enqueue_payload(loop, &loop->payloads->on_device[0]));
+    MM_TRY(mm_stream_fill(device, loop->stream, loop->digest_slots, 0, sizeof(uint64_t)));
+    MM_TRY(mm_stream_wait(device, loop->stream));
+
+    loop->forward = (struct mm_replay){enqueue_forward, loop, loop->stream, NULL};
+    MM_TRY(mm_group_barrier(group));
+    return minimoe_can_capture(loop->layer) ? mm_replay_capture(device, &loop->forward) : MM_OK;
+}
+
+enum mm_status mm_loop_close(struct mm_loop *loop)
+{
+    MM_TRY(mm_group_barrier(&loop->rank->group));
+    mm_job_remove_hook(&loop->hook);
+    mm_replay_release(&loop->forward);
+    mm_timer_destroy(&loop->timer);
+    mm_device_free(loop->payloads->device, loop->digest_slots);
+    mm_host_free(loop->payloads->device, loop->batch_digests);
+    minimoe_destroy(loop->layer);
+    return MM_OK;
+}

@@ -1,0 +1,59 @@
+/* The options of a run, resolved and checked. All ranks of a process share one plan. */
+#ifndef MM_APP_RUN_PLAN_H
+#define MM_APP_RUN_PLAN_H
+
+#include "app/inputs/expert_map.h"
+#include "app/inputs/routing.h"
+#include "app/inputs/weight_source.h"
+#include "app/run/run_options.h"
+#include "layer/minimoe.h"
+
+/* One way to run the layer. */
+struct mm_variant {
+    const char *transport;
+    const char *kernel_name;
+    minimoe_kernel kernel;
+};
+
+/* A run has a result for each of its `sizes` (entries of the token sweep) and each variant. */
+struct mm_run_plan {
+    struct mm_run_options options;
+    int ranks;
+    struct mm_model_source source;
+    struct mm_weight_source *weights;
+    struct mm_routing *routing;
+    mm_bf16 *input; /* all ranks' tokens, or NULL if they are generated */
+    const char *const *settings;
+
+    int sizes, largest_size;
+    int variant_count;
+    struct mm_variant variants[MM_MAX_NAMES * MM_MAX_NAMES];
+
+    enum mm_map_policy placement;
+    struct mm_expert_map map; /* for an even load, until a load has been observed */
+};
+
+/* Completes a plan that holds only its options. Every process calls it. */
+enum mm_status mm_plan_resolve(struct mm_run_plan *plan);
+void mm_plan_free(struct mm_run_plan *plan);
+
+int mm_plan_tokens(const struct mm_run_plan *plan, int size, int rank);
+/* The tokens of all ranks before `rank`. */
+uint64_t mm_plan_tokens_before(const struct mm_run_plan *plan, int size, int rank);
+uint64_t mm_plan_all_tokens(const struct mm_run_plan *plan, int size);
+
+/* Valid while the plan's map is. */
+minimoe_config mm_plan_config(const struct mm_run_plan *plan, int size,
+                              const struct mm_variant *variant, int gpu);
+
+/* Takes over the library's status and message. */
+static inline enum mm_status mm_from_library(minimoe_status status)
+{
+    if (status == MINIMOE_OK)
+        return MM_OK;
+    return mm_fail((enum mm_status)status, "%s", minimoe_last_error());
+}
+
+#define MM_TRY_LIBRARY(call) MM_TRY(mm_from_library(call))
+
+#endif

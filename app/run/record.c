@@ -1,0 +1,202 @@
+#include "app/run/record.h"
+
+#include "app/inputs/tokens.h"
+#include "app/run/experts.h"
+#include "app/run/summary.h"
+#include "app/system.h"
+#include "base/hash.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+static void add(const struct mm_runner *runner, json_t *fields)
+{
+    if (runner->report)
+        mm_report_add_to_row(runner->report, fields);
+    else
+        json_decref(fields);
+}
+
+void mm_record_begin(const struct mm_runner *runner, int size, const struct mm_variant *variant)
+{
+    const struct mm_run_plan *plan = &runner->run->plan;
+    if (!runner->report)
+        return;
+    add(runner, mm_summary_of_case(plan, size, variant));
+    add(runner,
+        json_pack("{sn sb sf si si}", "nic", "verified", false, "tolerance", MM_BF16_TOLERANCE,
+                  "iters", plan->options.iters, "warmup", plan->options.warmup));
+}
+
+void mm_record_verification(const struct mm_runner *runner, const struct mm_verification *found)
+{
+    json_t *error = isfinite(found->max_error) ? json_real(found->max_error) : json_null();
+    add(runner,
+        json_pack("{so sI sI}", "max_rel_error", error, "tokens_checked", (json_int_t)found->tokens,
+                  "iterations_checked", (json_int_t)runner->loop.checked));
+}
+
+void mm_record_time(const struct mm_runner *runner, int size, const struct mm_variant *variant,
+                    const struct mm_summary *time_us)
+{
+    struct mm_run *run = runner->run;
+    if (!runner->report)
+        return;
+    const uint64_t tokens = mm_plan_all_tokens(&run->plan, size);
+    const double rate = (double)tokens / fmax(time_us->p50, 1e-3) * 1e6;
+    add(runner, json_pack("{so sf sb}", "time_us", mm_summary_json(time_us), "tokens_per_s", rate,
+                          "graph", runner->loop.forward.graph != NULL));
+
+    const int mhz = mm_system_sm_clock_mhz(&runner->seat);
+    if (mhz > 0) {
+        add(runner, json_pack("{si}", "sm_clock_mhz", mhz));
+        mm_report_add_to_system(runner->report, json_pack("{si}", "sm_clock_mhz", mhz));
+    }
+    if (rate < run->plan.options.min_tokens_per_s && !*run->too_slow)
+        snprintf(run->too_slow, sizeof run->too_slow,
+                 "%s with the %s kernel ran %" PRIu64 " tokens at %.0f a second, below the minimum "
+                 "of %.0f; look for a slow GPU or link",
+                 variant->transport, variant->kernel_name, tokens, rate,
+                 run->plan.options.min_tokens_per_s);
+}
+
+void mm_record_soak(const struct mm_runner *runner, uint64_t rounds, double seconds)
+{
+    add(runner, json_pack("{s{sI sf}}", "soak", "rounds", (json_int_t)rounds, "seconds", seconds));
+}
+
+enum mm_status mm_record_end(const struct mm_runner *runner)
+{
+    add(runner, json_pack("{sb}", "verified", true));
+    return runner->report ? mm_report_end_row(runner->report) : MM_OK;
+}
+
+/* Replaces rank 0's byte counts with the whole job's. */
+static enum mm_status merge_bytes(const struct mm_group *group, json_t *layer, bool with_traffic)
+{
+    static const char *const keys[] = {"buffer_bytes", "wire_bytes", "wire_control_bytes",
+                                       "logical_bytes", "nic_bytes"};
+    enum { LARGEST = 0, KEYS = MM_LENGTH(keys) };
+    json_int_t mine[KEYS], all[group->size][KEYS];
+    for (int key = 0; key < KEYS; key++)
+        mine[key] = json_integer_value(json_object_get(layer, keys[key]));
+    MM_TRY(mm_group_gather(group, mine, all, sizeof mine));
+    for (int key = 0; key < KEYS; key++) {
+        json_int_t merged = 0;
+        for (int rank = 0; rank < group->size; rank++)
+            merged = key == LARGEST ? MM_MAX(merged, all[rank][key]) : merged + all[rank][key];
+        json_integer_set(json_object_get(layer, keys[key]), merged);
+        if (key != LARGEST && !with_traffic)
+            json_object_del(layer, keys[key]);
+    }
+    return MM_OK;
+}
+
+static void remark_on_layer(struct mm_report *report, const json_t *layer)
+{
+    const json_t *warnings = json_object_get(layer, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        mm_report_warn(report, "%s", json_string_value(json_array_get(warnings, i)));
+    const char *nic = json_string_value(json_object_get(layer, "nic"));
+    if (nic && strcmp(nic, "soft") == 0)
+        mm_report_note(report, "The NIC \"soft\" is miniMoE's software NIC: its times are not "
+                               "those of any RDMA hardware.");
+}
+
+enum mm_status mm_record_layer(const struct mm_runner *runner, bool with_traffic)
+{
+    const char *text;
+    MM_TRY_LIBRARY(minimoe_describe(runner->loop.layer, &text));
+    json_t *layer = json_loads(text, 0, NULL);
+    const enum mm_status status = merge_bytes(runner->group, layer, with_traffic);
+    if (runner->report)
+        remark_on_layer(runner->report, layer);
+    add(runner, layer);
+    return status;
+}
+
+/* A sum over tokens, so that it does not depend on which rank holds which. */
+static enum mm_status record_hash(const struct mm_runner *runner)
+{
+    const struct mm_payloads *payloads = &runner->payloads;
+    const size_t row_bytes = payloads->plan->source.model.hidden * sizeof(mm_bf16);
+    const char *output = (const char *)payloads->on_host[0].output;
+    uint64_t sum = 0, sums[runner->group->size];
+    for (size_t token = 0; token < (size_t)payloads->tokens; token++)
+        sum += mm_hash_bytes(payloads->first_token + token, output + token * row_bytes, row_bytes);
+    MM_TRY(mm_group_gather(runner->group, &sum, sums, sizeof sum));
+    for (int rank = 1; rank < runner->group->size; rank++)
+        sums[0] += sums[rank];
+    add(runner, json_pack("{so}", "output_hash", json_sprintf("%016" PRIx64, sums[0])));
+    return MM_OK;
+}
+
+static enum mm_status record_imbalance(const struct mm_runner *runner, int size)
+{
+    const struct mm_run_plan *plan = &runner->run->plan;
+    double load[plan->source.model.experts];
+    MM_TRY(mm_experts_load(runner, load));
+    if (!runner->report)
+        return MM_OK;
+    const struct mm_imbalance imbalance = mm_expert_map_imbalance(&plan->map, load);
+    add(runner, json_pack("{s{sf sf}}", "imbalance", "by_expert", imbalance.by_expert, "by_rank",
+                          imbalance.by_rank));
+    mm_report_note(runner->report,
+                   "Load at %" PRIu64 " tokens, busiest over mean: %.2f by expert, %.2f by rank.",
+                   mm_plan_all_tokens(plan, size), imbalance.by_expert, imbalance.by_rank);
+    return MM_OK;
+}
+
+/* All ranks' payload 0, on rank 0. */
+struct collected {
+    const struct mm_run_plan *plan;
+    uint64_t tokens;
+    void *output, *experts, *weights;
+};
+
+static enum mm_status write_output(FILE *file, const void *content)
+{
+    const struct collected *all = content;
+    return mm_tokens_write(file, all->output, all->tokens, all->plan->source.model.hidden);
+}
+
+static enum mm_status write_routing(FILE *file, const void *content)
+{
+    const struct collected *all = content;
+    return mm_routing_save(file, all->plan->options.save_routing, &all->plan->source.model,
+                           all->tokens, all->experts, all->weights);
+}
+
+static enum mm_status save_files(const struct mm_runner *runner, struct collected *all)
+{
+    const struct mm_run_options *options = &all->plan->options;
+    const struct mm_payload *mine = &runner->payloads.on_host[0];
+    const size_t rows_bytes = runner->payloads.rows_bytes;
+    const size_t choices_bytes = runner->payloads.choices_bytes;
+    if (options->output) {
+        MM_TRY(mm_rank_collect(runner->rank, mine->output, rows_bytes, &all->output));
+        if (runner->report)
+            MM_TRY(mm_report_save_file(runner->report, options->output, write_output, all));
+    }
+    if (options->save_routing) {
+        MM_TRY(mm_rank_collect(runner->rank, mine->experts, choices_bytes, &all->experts));
+        MM_TRY(mm_rank_collect(runner->rank, mine->weights, choices_bytes, &all->weights));
+        if (runner->report)
+            MM_TRY(mm_report_save_file(runner->report, options->save_routing, write_routing, all));
+    }
+    return MM_OK;
+}
+
+enum mm_status mm_record_output(const struct mm_runner *runner, int size, bool save)
+{
+    const struct mm_run_plan *plan = &runner->run->plan;
+    MM_TRY(record_hash(runner));
+    MM_TRY(record_imbalance(runner, size));
+    struct collected all = {plan, .tokens = mm_plan_all_tokens(plan, size)};
+    const enum mm_status status = save ? save_files(runner, &all) : MM_OK;
+    free(all.output);
+    free(all.experts);
+    free(all.weights);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* Turns what the ranks found into the fields of a result. Every rank calls these; rank 0 writes. */
+#ifndef MM_APP_RUN_RECORD_H
+#define MM_APP_RUN_RECORD_H
+
+#include "app/run/runner.h"
+
+void mm_record_begin(const struct mm_runner *runner, int size, const struct mm_variant *variant);
+void mm_record_verification(const struct mm_runner *runner, const struct mm_verification *found);
+void mm_record_time(const struct mm_runner *runner, int size, const struct mm_variant *variant,
+                    const struct mm_summary *time_us);
+void mm_record_soak(const struct mm_runner *runner, uint64_t rounds, double seconds);
+/* Every check has passed. */
+enum mm_status mm_record_end(const struct mm_runner *runner);
+
+/* Collective. What really runs and, `with_traffic`, what the last call moved. */
+enum mm_status mm_record_layer(const struct mm_runner *runner, bool with_traffic);
+
+/* Collective. The hash and the load of payload 0, and with `save`, the files that hold it. */
+enum mm_status mm_record_output(const struct mm_runner *runner, int size, bool save);
+
+#endif

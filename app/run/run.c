@@ -1,0 +1,116 @@
+#include "app/run/run.h"
+
+#include "app/launch/processes.h"
+#include "app/run/experts.h"
+#include "app/run/result.h"
+#include "app/run/summary.h"
+#include "app/system.h"
+
+#include <stdlib.h>
+
+/* For a failure that one rank meets alone. */
+static enum mm_status naming_rank(const struct mm_runner *runner, enum mm_status status)
+{
+    if (status != MM_UNAVAILABLE)
+        return status;
+    return mm_fail(status, "rank %d: %s", runner->group->rank, mm_error_message());
+}
+
+static enum mm_status take_seat(struct mm_runner *runner, struct mm_seat *seats)
+{
+    const struct mm_run_plan *plan = &runner->run->plan;
+    MM_TRY(naming_rank(
+        runner, mm_seat_take(runner->group, plan->options.launch.device, seats, &runner->stream)));
+    runner->seat = seats[runner->group->rank];
+    if (runner->report)
+        mm_system_report_seats(runner->report, seats, plan->ranks);
+    struct mm_memory_need need;
+    MM_TRY(mm_run_memory_need(plan, runner->group->rank, &need));
+    return mm_seat_check_memory(runner->group, seats, need);
+}
+
+static enum mm_status create_verifier(struct mm_rank *rank, void *argument)
+{
+    (void)rank;
+    struct mm_run *run = argument;
+    return mm_verifier_create(&run->plan, &run->verifier);
+}
+
+static enum mm_status set_up(struct mm_runner *runner)
+{
+    const struct mm_run_plan *plan = &runner->run->plan;
+    struct mm_seat *seats;
+    MM_TRY(mm_cpu_alloc(plan->ranks * sizeof *seats, (void **)&seats));
+    const enum mm_status seated = take_seat(runner, seats);
+    free(seats);
+    MM_TRY(seated);
+
+    mm_rank_once(runner->rank, create_verifier, runner->run);
+    MM_TRY(naming_rank(runner, mm_payloads_create(plan, runner->group->rank, runner->seat.device,
+                                                  &runner->payloads)));
+    MM_TRY(mm_experts_place(runner));
+    return naming_rank(runner, mm_experts_read_weights(runner));
+}
+
+static void tear_down(struct mm_runner *runner)
+{
+    for (int layout = 0; layout < MM_WEIGHT_LAYOUTS; layout++)
+        if (runner->weights[layout])
+            minimoe_weights_destroy(runner->weights[layout]);
+    mm_payloads_destroy(&runner->payloads);
+    mm_stream_destroy(runner->seat.device, runner->stream);
+}
+
+static enum mm_status run_rank(struct mm_rank *rank, void *argument)
+{
+    struct mm_run *run = argument;
+    struct mm_runner *runner = &run->runners[rank->local];
+    *runner = (struct mm_runner){.run = run,
+                                 .rank = rank,
+                                 .group = &rank->group,
+                                 .report = rank->group.rank == 0 ? &run->report : NULL};
+    MM_TRY(set_up(runner));
+    for (int size = 0; size < run->plan.sizes; size++) {
+        MM_TRY(mm_payloads_load(&runner->payloads, size, 0));
+        for (int variant = 0; variant < run->plan.variant_count; variant++)
+            MM_TRY(mm_result_measure(runner, size, &run->plan.variants[variant]));
+    }
+    tear_down(runner);
+    return MM_OK;
+}
+
+static enum mm_status run_ranks(struct mm_run *run)
+{
+    MM_TRY(mm_cpu_alloc(mm_local_ranks() * sizeof *run->runners, (void **)&run->runners));
+    mm_ranks_run(run->plan.options.launch.timeout_s, run_rank, run);
+    mm_verifier_destroy(&run->verifier);
+    free(run->runners);
+    return MM_OK;
+}
+
+static enum mm_status carry_out(struct mm_run *run)
+{
+    const bool dry_run = run->plan.options.dry_run;
+    MM_TRY(mm_plan_resolve(&run->plan));
+    if (mm_processes()->index != 0)
+        return dry_run ? MM_OK : run_ranks(run);
+
+    mm_summary_open_report(&run->plan, &run->report);
+    const enum mm_status status =
+        dry_run ? mm_summary_report_memory(&run->plan, &run->report) : run_ranks(run);
+    if (status != MM_OK)
+        mm_job_fail(status);
+    MM_TRY(mm_report_close(&run->report));
+    return *run->too_slow ? mm_fail(MM_TOO_SLOW, "%s", run->too_slow) : MM_OK;
+}
+
+enum mm_status mm_run_command(int argc, char **argv)
+{
+    struct mm_run run = {0};
+    bool helped;
+    enum mm_status status = mm_run_options_parse(argc, argv, &run.plan.options, &helped);
+    if (status == MM_OK && !helped)
+        status = carry_out(&run);
+    mm_plan_free(&run.plan);
+    return status;
+}

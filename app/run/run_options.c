@@ -1,0 +1,152 @@
+#include "app/run/run_options.h"
+
+#include "app/inputs/model_source.h"
+
+#define FIELD(name) .offset = offsetof(struct mm_run_options, name)
+#define FROM(low, high) .least = (low), .most = (high)
+
+enum { MOST_ITERATIONS = 10000000, MOST_SECONDS = 10000000 };
+
+static const struct mm_option model_options[] = {
+    {"model", 0, "NAME|FILE|DIR", NULL,
+     "A preset, a config.json (random weights) or a checkpoint folder "
+     "(default: " MM_DEFAULT_GPU_MODEL " on a GPU, else " MM_DEFAULT_CPU_MODEL ")",
+     MM_OPTION_TEXT, FIELD(model)},
+    {"layer", 0, "N", NULL, "The model's layer, from 0 (default: its first MoE layer)",
+     MM_OPTION_COUNT, FIELD(layer), FROM(0, 100000)},
+    {"hidden", 0, "N", NULL, "The width of a token (default: the model's)", MM_OPTION_COUNT,
+     FIELD(hidden), FROM(MM_SIZE_UNIT, MM_MAX_SIZE)},
+    {"intermediate", 0, "N", NULL, "The width inside an expert (default: the model's)",
+     MM_OPTION_COUNT, FIELD(intermediate), FROM(MM_SIZE_UNIT, MM_MAX_SIZE)},
+    {"experts", 0, "N", NULL, "Routed experts over all ranks (default: the model's)",
+     MM_OPTION_COUNT, FIELD(experts), FROM(1, MM_MAX_EXPERTS)},
+    {"top-k", 0, "N", NULL, "Experts a token (default: the model's)", MM_OPTION_COUNT, FIELD(top_k),
+     FROM(1, MM_MAX_TOP_K)},
+    {"shared-intermediate", 0, "N", NULL,
+     "The width inside the shared expert, or 0 for none (default: the model's)", MM_OPTION_COUNT,
+     FIELD(shared_intermediate), FROM(0, MM_MAX_SIZE)},
+    {0},
+};
+
+static const struct mm_option workload_options[] = {
+    {"tokens", 0, "N[,N...]", NULL, "Tokens a rank; a list is a sweep (default: 128)",
+     MM_OPTION_COUNTS, FIELD(tokens), FROM(1, MM_MAX_RANK_TOKENS)},
+    {"rank-tokens", 0, "A,B,...", NULL, "One token count for each rank", MM_OPTION_COUNTS,
+     FIELD(rank_tokens), FROM(0, MM_MAX_RANK_TOKENS)},
+    {"routing", 0, "model|uniform|zipf:S|hot:N|FILE", "model",
+     "model runs the router inside the timed layer; the others are given to it", MM_OPTION_TEXT,
+     FIELD(routing)},
+    {"input", 0, "FILE", NULL,
+     "All ranks' tokens, as the tensor hidden_states of a safetensors file (default: random)",
+     MM_OPTION_TEXT, FIELD(input)},
+    {"seed", 0, "N", "1", "Of random weights, tokens and routing", MM_OPTION_SEED, FIELD(seed)},
+    {0},
+};
+
+static const struct mm_option layer_options[] = {
+    {"transport", 0, "LIST", NULL,
+     "Any of gda, proxy, p2p, nccl and mpi (default: gda,proxy; gda with --output)",
+     MM_OPTION_NAMES, FIELD(transports)},
+    {"kernel", 0, "LIST", NULL,
+     "Any of fused, split and cublas (default: fused; split over nccl and mpi)", MM_OPTION_NAMES,
+     FIELD(kernels)},
+    {"dtype", 0, "bf16|fp8", "bf16", "Of the experts' GEMMs", MM_OPTION_CHOICE, FIELD(dtype)},
+    {"dispatch-dtype", 0, "bf16|fp8", "bf16", "Of tokens on their way to the experts",
+     MM_OPTION_CHOICE, FIELD(dispatch_dtype)},
+    {"mode", 0, MM_MODE_CHOICES, "auto",
+     "Return each expert's result by itself (latency), or a rank's sum (throughput)",
+     MM_OPTION_CHOICE, FIELD(mode)},
+    {"sms", 0, "N", "0", "SMs a rank, its software NIC included; 0 is an equal share of the GPU",
+     MM_OPTION_COUNT, FIELD(sms), FROM(0, 4096)},
+    {"placement", 0, "contiguous|round-robin|balanced", "contiguous",
+     "Which rank holds which experts; balanced follows the load that the tokens make",
+     MM_OPTION_TEXT, FIELD(placement)},
+    {"redundant-experts", 0, "N", "0", "Further copies of the busiest experts, when balanced",
+     MM_OPTION_COUNT, FIELD(redundant_experts), FROM(0, MM_MAX_EXPERTS)},
+    {0},
+};
+
+static const struct mm_option measuring_options[] = {
+    {"iters", 'n', "N", NULL, "Timed iterations (default: 50 on a GPU, else 5)", MM_OPTION_COUNT,
+     FIELD(iters), FROM(1, MOST_ITERATIONS)},
+    {"warmup", 'w', "N", NULL, "Iterations just before them (default: 10 on a GPU, else 1)",
+     MM_OPTION_COUNT, FIELD(warmup), FROM(0, MOST_ITERATIONS)},
+    {"rest", 0, "SECONDS", "0", "Idle time before the warm-up", MM_OPTION_REAL, FIELD(rest_s),
+     FROM(0, 300)},
+    {"checked-iters", 0, "N", "3",
+     "Checked iterations before the timed ones (at least 3 run), and again after", MM_OPTION_COUNT,
+     FIELD(checked_iters), FROM(1, MOST_ITERATIONS)},
+    {"check-tokens", 0, "N", NULL,
+     "Tokens a rank to compare with the reference (default: all if that is quick, else a sample)",
+     MM_OPTION_COUNT, FIELD(check_tokens), FROM(1, MM_MAX_RANK_TOKENS)},
+    {"duration", 0, "SECONDS", "0",
+     "Soak each result for this long, with fresh tokens and routing, checking every iteration",
+     MM_OPTION_REAL, FIELD(duration_s), FROM(0, MOST_SECONDS)},
+    {"min-tokens-per-s", 0, "RATE", "0", "Exit with status 5 if any result is slower",
+     MM_OPTION_REAL, FIELD(min_tokens_per_s), FROM(0, 1e30)},
+    {0},
+};
+
+static const struct mm_option output_options[] = {
+    {"output", 0, "FILE", NULL, "Save the layer's output as safetensors; takes one result",
+     MM_OPTION_TEXT, FIELD(output)},
+    {"save-routing", 0, "FILE", NULL,
+     "Save the routing for --routing: CSV if FILE ends in .csv, else JSON Lines", MM_OPTION_TEXT,
+     FIELD(save_routing)},
+    {"dry-run", 0, NULL, NULL, "Print the model and the memory needed, and run nothing",
+     MM_OPTION_FLAG, FIELD(dry_run)},
+    {0},
+};
+
+static void write_about(char *about, size_t size)
+{
+    int length = snprintf(about, size,
+                          "Times and verifies one Mixture-of-Experts layer.\v"
+                          "Exit status: 0 verified, 1 wrong result, 2 bad option or input, 3 "
+                          "hardware or memory not available, 4 communication failed, 5 too slow."
+                          "\n\nPresets:");
+    for (size_t i = 0; mm_preset_name(i) && (size_t)length < size; i++)
+        length += snprintf(about + length, size - length, " %s", mm_preset_name(i));
+}
+
+enum mm_status mm_run_options_parse(int argc, char **argv, struct mm_run_options *options,
+                                    bool *helped)
+{
+    const struct mm_option_group groups[] = {
+        {"Model:", model_options, options},
+        {"Tokens and routing:", workload_options, options},
+        {"Ranks:", mm_launch_options, &options->launch},
+        {"Layer:", layer_options, options},
+        mm_setting_options_group(&options->settings),
+        {"Timing and checking:", measuring_options, options},
+        {"Output:", output_options, options},
+        {NULL, mm_report_options, &options->report},
+    };
+    char about[2048];
+    write_about(about, sizeof about);
+    const struct mm_usage usage = {"run", about, groups, MM_LENGTH(groups)};
+    return mm_options_parse(&usage, argc, argv, helped);
+}
+
+enum mm_status mm_run_options_check_files(const struct mm_run_options *options)
+{
+    const struct {
+        const char *flag, *path;
+        bool written;
+    } files[] = {
+        {"--json", options->report.json, true}, {"--csv", options->report.csv, true},
+        {"--output", options->output, true},    {"--save-routing", options->save_routing, true},
+        {"--input", options->input, false},     {"--routing", options->routing, false},
+        {"--model", options->model, false},
+    };
+    for (size_t i = 0; i < MM_LENGTH(files); i++) {
+        if (!files[i].written || !files[i].path)
+            continue;
+        MM_TRY(mm_file_check_writable(files[i].path));
+        for (size_t other = i + 1; other < MM_LENGTH(files); other++)
+            if (files[other].path && mm_file_is_same(files[i].path, files[other].path))
+                return mm_fail(MM_BAD_INPUT, "%s and %s both name '%s'; give each its own file",
+                               files[i].flag, files[other].flag, files[i].path);
+    }
+    return MM_OK;
+}

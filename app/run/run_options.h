@@ -1,0 +1,45 @@
+/* What the user asked of minimoe run. A count that was not given is MM_NOT_GIVEN. */
+#ifndef MM_APP_RUN_RUN_OPTIONS_H
+#define MM_APP_RUN_RUN_OPTIONS_H
+
+#include "app/launch/launch.h"
+#include "app/report.h"
+
+/* In the order of minimoe_kernel, and of minimoe_mode. */
+#define MM_KERNEL_CHOICES "fused|split|cublas"
+#define MM_MODE_CHOICES "auto|latency|throughput"
+
+enum { MM_DTYPE_BF16, MM_DTYPE_FP8 };
+
+struct mm_run_options {
+    const char *model;
+    int layer;
+    int hidden, intermediate, experts, top_k, shared_intermediate;
+
+    struct mm_counts tokens, rank_tokens;
+    const char *routing, *input;
+    uint64_t seed;
+
+    struct mm_launch_options launch;
+    struct mm_names transports, kernels;
+    int dtype, dispatch_dtype, mode, sms;
+    const char *placement;
+    int redundant_experts;
+    struct mm_setting_options settings;
+
+    int iters, warmup, checked_iters, check_tokens;
+    double rest_s, duration_s, min_tokens_per_s;
+
+    struct mm_report_options report;
+    const char *output, *save_routing;
+    bool dry_run;
+};
+
+/* `options` starts zeroed. */
+enum mm_status mm_run_options_parse(int argc, char **argv, struct mm_run_options *options,
+                                    bool *helped);
+
+/* Whether the files to write can be, and would overwrite neither each other nor an input. */
+enum mm_status mm_run_options_check_files(const struct mm_run_options *options);
+
+#endif

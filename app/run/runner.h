@@ -1,0 +1,48 @@
+/* The state of a run: what the ranks of a process share, and what each has to itself. */
+#ifndef MM_APP_RUN_RUNNER_H
+#define MM_APP_RUN_RUNNER_H
+
+#include "app/launch/seat.h"
+#include "app/run/loop.h"
+#include "app/run/verifier.h"
+
+/* "fused" and "split" read weights in one layout, "cublas" in another. */
+enum { MM_WEIGHT_LAYOUTS = 2 };
+
+struct mm_run {
+    struct mm_run_plan plan;
+    struct mm_report report; /* rank 0's */
+    struct mm_verifier verifier;
+    struct mm_runner *runners;
+    char too_slow[MM_MESSAGE_BYTES]; /* about the first result under the threshold, or empty */
+};
+
+struct mm_runner {
+    struct mm_run *run;
+    struct mm_rank *rank;
+    const struct mm_group *group;
+    struct mm_report *report; /* NULL on every rank but 0 */
+    struct mm_seat seat;
+    mm_stream stream;
+    struct mm_payloads payloads;
+    minimoe_weights *weights[MM_WEIGHT_LAYOUTS];
+    struct mm_loop loop;
+};
+
+static inline int mm_weight_layout(const struct mm_variant *variant)
+{
+    return variant->kernel == MINIMOE_KERNEL_CUBLAS;
+}
+
+static inline enum mm_status mm_runner_open_loop(struct mm_runner *runner,
+                                                 const minimoe_config *config,
+                                                 const minimoe_weights *weights)
+{
+    runner->loop = (struct mm_loop){.rank = runner->rank,
+                                    .stream = runner->stream,
+                                    .payloads = &runner->payloads,
+                                    .weights = weights};
+    return mm_loop_open(&runner->loop, config);
+}
+
+#endif

@@ -1,0 +1,133 @@
+#include "app/run/summary.h"
+
+#include "app/run/experts.h"
+#include "app/system.h"
+
+#include <inttypes.h>
+
+#define MIB 1048576.0
+
+static const struct mm_column result_columns[] = {
+    {.key = "tokens", .name = "tokens", .width = 6},
+    {.key = "transport", .name = "transport", .width = 9},
+    {.key = "nic", .name = "nic", .width = 6},
+    {.key = "kernel", .name = "kernel", .width = 6},
+    {"time_us.p50", "p50", "us", 9, "%.1f", 1},
+    {"time_us.p99", "p99", "us", 9, "%.1f", 1},
+    {"tokens_per_s", "rate", "tok/s", 9, "%.0f", 1},
+    {"wire_bytes", "wire", "MB", 7, "%.2f", 1e6},
+    {"max_rel_error", "error", NULL, 6, "%.4f", 1},
+    {.key = "output_hash", .name = "hash", .width = 16},
+    {.key = "verified", .name = "check", .width = 5},
+    {0},
+};
+
+static const struct mm_column memory_columns[] = {
+    {.key = "tokens", .name = "tokens", .width = 8},
+    {.key = "transport", .name = "transport", .width = 9},
+    {.key = "kernel", .name = "kernel", .width = 6},
+    {"buffer_bytes", "buffers", "MiB", 12, "%.1f", MIB},
+    {"weight_bytes", "weights", "MiB", 12, "%.1f", MIB},
+    {0},
+};
+
+static void report_model(const struct mm_model_source *source, struct mm_report *report)
+{
+    const struct mm_model *model = &source->model;
+    const char *weights = *source->checkpoint ? "checkpoint" : "random";
+    const char *scoring = model->scoring == MM_SCORING_SIGMOID ? "sigmoid" : "softmax";
+    MM_REPORT_SAY(report, "model: %s, layer %d, %s weights, %s router", source->name, source->layer,
+                  weights, scoring);
+    MM_REPORT_SAY(report, "shape: hidden %d, intermediate %d, %d experts, top-%d, shared %d",
+                  model->hidden, model->intermediate, model->experts, model->top_k,
+                  model->shared_intermediate);
+    json_t *notes = json_array();
+    for (int i = 0; i < source->note_count; i++) {
+        MM_REPORT_SAY(report, "note: %s", source->notes[i]);
+        json_array_append_new(notes, mm_json_text(source->notes[i]));
+    }
+    json_t *record = json_pack(
+        "{so si ss si si si si si}", "name", mm_json_text(source->name), "layer", source->layer,
+        "weights", weights, "hidden", model->hidden, "intermediate", model->intermediate, "experts",
+        model->experts, "top_k", model->top_k, "shared_intermediate", model->shared_intermediate);
+    json_object_update_new(record, json_pack("{sb ss sb sf si si so}", "shared_gate",
+                                             model->shared_gate, "scoring", scoring, "normalize",
+                                             model->normalize, "routed_scale",
+                                             (double)model->routed_scale, "groups", model->groups,
+                                             "top_groups", model->top_groups, "notes", notes));
+    mm_report_set(report, "model", record);
+}
+
+void mm_summary_open_report(const struct mm_run_plan *plan, struct mm_report *report)
+{
+    const struct mm_run_options *options = &plan->options;
+    const bool taken =
+        mm_file_is_stdout(options->output) || mm_file_is_stdout(options->save_routing);
+    mm_report_open(report, options->report, taken, options->dry_run ? "memory" : "results",
+                   options->dry_run ? memory_columns : result_columns);
+    mm_system_report_job(report);
+    report_model(&plan->source, report);
+    MM_REPORT_SAY(report, "run: device %s, ranks %d, routing %s, placement %s, %d timed iterations",
+                  mm_device_name(options->launch.device), plan->ranks,
+                  mm_routing_description(plan->routing), mm_map_policy_name(plan->placement),
+                  options->iters);
+}
+
+json_t *mm_summary_of_case(const struct mm_run_plan *plan, int size,
+                           const struct mm_variant *variant)
+{
+    const struct mm_run_options *options = &plan->options;
+    json_t *rank_tokens = json_array();
+    for (int rank = 0; rank < plan->ranks; rank++)
+        json_array_append_new(rank_tokens, json_integer(mm_plan_tokens(plan, size, rank)));
+    json_t *fields =
+        json_pack("{so ss ss ss si so sI}", "model", mm_json_text(plan->source.name), "transport",
+                  variant->transport, "device", mm_device_name(options->launch.device), "kernel",
+                  variant->kernel_name, "ranks", plan->ranks, "rank_tokens", rank_tokens, "tokens",
+                  (json_int_t)mm_plan_all_tokens(plan, size));
+    json_object_update_new(fields, json_pack("{ss ss so ss si so}", "dtype", "bf16",
+                                             "dispatch_dtype", "bf16", "routing",
+                                             mm_json_text(mm_routing_description(plan->routing)),
+                                             "placement", mm_map_policy_name(plan->placement),
+                                             "redundant_experts", options->redundant_experts,
+                                             "seed", json_sprintf("%" PRIu64, options->seed)));
+    return fields;
+}
+
+static enum mm_status report_case_memory(const struct mm_run_plan *plan, int size,
+                                         const struct mm_variant *variant, struct mm_report *report)
+{
+    const minimoe_config config = mm_plan_config(plan, size, variant, 0);
+    uint64_t most_buffer_bytes = 0, most_weight_bytes = 0;
+    for (int rank = 0; rank < plan->ranks; rank++) {
+        uint64_t buffer_bytes, weight_bytes;
+        MM_TRY_LIBRARY(
+            minimoe_memory_needed(&config, rank, plan->ranks, &buffer_bytes, &weight_bytes));
+        most_buffer_bytes = MM_MAX(most_buffer_bytes, buffer_bytes);
+        most_weight_bytes = MM_MAX(most_weight_bytes, weight_bytes);
+    }
+    mm_report_add_to_row(report, mm_summary_of_case(plan, size, variant));
+    mm_report_add_to_row(report, json_pack("{sI sI}", "buffer_bytes", (json_int_t)most_buffer_bytes,
+                                           "weight_bytes", (json_int_t)most_weight_bytes));
+    return mm_report_end_row(report);
+}
+
+enum mm_status mm_summary_report_memory(const struct mm_run_plan *plan, struct mm_report *report)
+{
+    double device_bytes = 0, host_bytes = 0;
+    for (int rank = 0; rank < plan->ranks; rank++) {
+        struct mm_memory_need need;
+        MM_TRY(mm_run_memory_need(plan, rank, &need));
+        device_bytes += (double)need.device_bytes;
+        host_bytes += (double)need.host_bytes;
+    }
+    mm_report_note(report, "A row gives the largest rank's memory.");
+    mm_report_note(report,
+                   "With checking, all ranks together need %.1f MiB on devices and %.1f MiB more "
+                   "on hosts.",
+                   device_bytes / MIB, host_bytes / MIB);
+    for (int size = 0; size < plan->sizes; size++)
+        for (int variant = 0; variant < plan->variant_count; variant++)
+            MM_TRY(report_case_memory(plan, size, &plan->variants[variant], report));
+    return MM_OK;
+}
