@@ -1,2 +1,2 @@
-add_library(mm_dispatch STATIC model.c)
-target_link_libraries(mm_dispatch PUBLIC mm_base)
+add_library(mm_dispatch STATIC layout.c model.c placement.c)
+target_link_libraries(mm_dispatch PUBLIC mm_transport)

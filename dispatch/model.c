@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static enum mm_status check_range(const char *name, int value, int least, int most)
+enum mm_status mm_check_range(const char *name, int value, int least, int most)
 {
     if (value < least || value > most)
         return mm_fail(MM_BAD_INPUT, "%s is %d; it must be from %d to %d", name, value, least,
@@ -12,7 +12,7 @@ static enum mm_status check_range(const char *name, int value, int least, int mo
 
 static enum mm_status check_size(const char *name, int value, int least)
 {
-    MM_TRY(check_range(name, value, least, MM_MAX_SIZE));
+    MM_TRY(mm_check_range(name, value, least, MM_MAX_SIZE));
     if (value % MM_SIZE_UNIT != 0)
         return mm_fail(MM_BAD_INPUT, "%s is %d; it must be a multiple of %d, such as %d", name,
                        value, MM_SIZE_UNIT, MM_ROUND_UP(value, MM_SIZE_UNIT));
@@ -24,11 +24,11 @@ enum mm_status mm_model_validate(const struct mm_model *model)
     MM_TRY(check_size("the hidden size", model->hidden, MM_SIZE_UNIT));
     MM_TRY(check_size("the intermediate size", model->intermediate, MM_SIZE_UNIT));
     MM_TRY(check_size("the shared intermediate size", model->shared_intermediate, 0));
-    MM_TRY(check_range("the number of experts", model->experts, 1, MM_MAX_EXPERTS));
-    MM_TRY(check_range("top-k", model->top_k, 1, MM_MAX_TOP_K));
-    MM_TRY(check_range("the scoring rule", (int)model->scoring, 0, MM_SCORING_SIGMOID));
-    MM_TRY(check_range("the number of expert groups", model->groups, 1, MM_MAX_GROUPS));
-    MM_TRY(check_range("the number of chosen groups", model->top_groups, 1, model->groups));
+    MM_TRY(mm_check_range("the number of experts", model->experts, 1, MM_MAX_EXPERTS));
+    MM_TRY(mm_check_range("top-k", model->top_k, 1, MM_MAX_TOP_K));
+    MM_TRY(mm_check_range("the scoring rule", (int)model->scoring, 0, MM_SCORING_SIGMOID));
+    MM_TRY(mm_check_range("the number of expert groups", model->groups, 1, MM_MAX_GROUPS));
+    MM_TRY(mm_check_range("the number of chosen groups", model->top_groups, 1, model->groups));
     if (model->experts % model->groups != 0)
         return mm_fail(MM_BAD_INPUT,
                        "%d experts do not divide into the model's %d groups; use a multiple of %d",
@@ -36,8 +36,8 @@ enum mm_status mm_model_validate(const struct mm_model *model)
 
     const int group_size = model->experts / model->groups;
     if (model->groups > 1)
-        MM_TRY(check_range("the number of experts that score a group", model->group_score_experts,
-                           1, MM_MIN(2, group_size)));
+        MM_TRY(mm_check_range("the number of experts that score a group",
+                              model->group_score_experts, 1, MM_MIN(2, group_size)));
     if (model->top_k > group_size * model->top_groups)
         return mm_fail(MM_BAD_INPUT,
                        "top-k is %d but a token has only %d experts to choose from; lower top-k or "

@@ -38,6 +38,9 @@ struct mm_model {
     bool shared_gate; /* the shared expert's output is scaled by sigmoid(gate . token) */
 };
 
+/* MM_BAD_INPUT, in words, unless least <= value <= most. */
+enum mm_status mm_check_range(const char *name, int value, int least, int most);
+
 /* MM_BAD_INPUT for a model that is inconsistent or past a limit. */
 enum mm_status mm_model_validate(const struct mm_model *model);
 

@@ -43,6 +43,12 @@ typedef enum {
     MINIMOE_MODE_THROUGHPUT, /* a rank adds its results for a token before returning them */
 } minimoe_mode;
 
+typedef enum {
+    MINIMOE_MAIN_LOOP_AUTO,
+    MINIMOE_MAIN_LOOP_WGMMA, /* Hopper */
+    MINIMOE_MAIN_LOOP_MMA,   /* any GPU from sm_80 */
+} minimoe_main_loop;
+
 /* The same on every rank, except for `gpu`. */
 typedef struct {
     size_t size;
@@ -74,6 +80,9 @@ typedef struct {
 
     const char *transport;                 /* "gda", "proxy", "p2p", "nccl" or "mpi" */
     const char *const *transport_settings; /* such as "queue-depth=256", ended by NULL */
+
+    minimoe_main_loop main_loop;
+    int waves; /* parts that the fused kernel takes the tokens in (by their number) */
 } minimoe_config;
 
 /* How ranks find each other. Callbacks return 0 or a minimoe_status, and outlive the layer. */

@@ -1,0 +1,197 @@
+/* Results return to their tokens' ranks as their tiles finish, and are added there in fixed order.
+ */
+#ifndef MM_DISPATCH_COMBINE_H
+#define MM_DISPATCH_COMBINE_H
+
+#include "dispatch/schedule.h"
+
+/* What one row sends back, if anything. */
+struct mm_return {
+    uint32_t group; /* 0 for nothing; else the entries that it adds up */
+    uint32_t last_entry;
+    uint32_t peer;
+    uint32_t from_row;
+    uint32_t to_row;
+};
+
+MM_WORKER struct mm_return mm_row_return(const struct mm_work *work, uint64_t call,
+                                         struct mm_row row)
+{
+    const uint32_t manifest = row.entry / work->manifest_entries;
+    const uint32_t peer = manifest / work->chunks, chunk = manifest % work->chunks;
+    const struct mm_entry entry = mm_entries_at(
+        work, mm_manifest_offset(work, call, peer, chunk))[row.entry % work->manifest_entries];
+    const uint32_t token = chunk * MM_CHUNK_TOKENS + entry.token;
+    const struct mm_return result = {entry.group, row.entry, peer, row.result_row,
+                                     token * work->token_terms + entry.choice};
+    return result;
+}
+
+MM_WORKER bool mm_await_group(const struct mm_link *link, const struct mm_work *work, uint32_t wave,
+                              struct mm_return result)
+{
+    const struct mm_row *rows = work->rows + (size_t)wave * work->wave_rows;
+    const struct mm_tile *tiles = work->tiles + (size_t)wave * work->wave_tiles;
+    const uint32_t first_row = work->pool_first_row + mm_pool_row(work, wave);
+    for (uint32_t back = 0; back < result.group; back++) {
+        const uint32_t row = work->entry_terms[result.last_entry - back].row - first_row;
+        if (!mm_await_count(&link->watch, &tiles[rows[row].tile].done[MM_DOWN],
+                            work->routed.columns[MM_DOWN], MM_PHASE_EXPERTS))
+            return false;
+    }
+    return true;
+}
+
+/* Adds up each lane's group in place. The pool is reused, so a checked call checksums it now. */
+MM_WORKER void mm_prepare_returns(const struct mm_work *work, uint64_t call,
+                                  struct mm_return result)
+{
+    const bool checking = work->call->checking;
+    if (!work->sums_results && !checking)
+        return;
+    for (uint32_t lanes = mm_ballot(result.group != 0); lanes; lanes &= lanes - 1) {
+        const int lane = mm_lowest_bit(lanes);
+        const uint32_t group = mm_from_lane(result.group, lane);
+        char *row = work->window + mm_result_offset(work, mm_from_lane(result.from_row, lane));
+        if (work->sums_results)
+            mm_sum_rows(work, work->entry_terms + mm_from_lane(result.last_entry, lane) + 1 - group,
+                        group, 0, work->row_bytes / sizeof(struct mm_vector), row);
+        if (checking)
+            mm_checksum_row(&work->checksums[mm_from_lane(result.peer, lane)].sent[MM_LEG_COMBINE],
+                            mm_hash(call, mm_from_lane(result.to_row, lane)), row, work->row_bytes);
+    }
+}
+
+/* Whoever sends a peer the last of its results signals behind them, on every queue. */
+MM_WORKER bool mm_settle_returns(enum mm_link_kind kind, const struct mm_link *link,
+                                 const struct mm_work *work, uint64_t call, uint32_t wave,
+                                 uint32_t peer, uint32_t sent)
+{
+    mm_count_traffic(&work->traffic[peer].row_bytes, (uint64_t)sent * work->row_bytes);
+    if (mm_report(&work->results_owed[wave * work->ranks + peer], 0 - sent) != 0)
+        return true;
+    mm_count_traffic(&work->traffic[peer].control_bytes, work->channels * sizeof call);
+    for (uint32_t channel = 0; channel < work->channels; channel++) {
+        const struct mm_signal signal = {mm_result_signal_offset(work, wave, work->rank, channel),
+                                         call};
+        if (!mm_signal(kind, link, mm_path_to(peer, channel, MM_PHASE_COMBINE), signal))
+            return false;
+    }
+    return true;
+}
+
+/* Returns the results of `count` rows, at most one a lane. Packed rows are all computed already. */
+MM_WORKER bool mm_return_rows(enum mm_link_kind kind, const struct mm_link *link,
+                              const struct mm_work *work, uint64_t call, uint32_t wave,
+                              uint32_t first, uint32_t count)
+{
+    struct mm_return result = {0, 0, 0, 0, 0};
+    if ((uint32_t)mm_lane() < count)
+        result = mm_row_return(work, call,
+                               work->rows[(size_t)wave * work->wave_rows + first + mm_lane()]);
+    if (!work->packs_rows && !mm_all_lanes(mm_await_group(link, work, wave, result)))
+        return false;
+    mm_sync_lanes(); /* passes what each lane acquired on to the others */
+    mm_prepare_returns(work, call, result);
+
+    const uint32_t channel = first / work->return_rows % work->channels;
+    for (uint32_t waiting = mm_ballot(result.group != 0); waiting;) {
+        const uint32_t peer = mm_from_lane(result.peer, mm_lowest_bit(waiting));
+        const bool sends = result.group != 0 && result.peer == peer;
+        const uint32_t senders = mm_ballot(sends);
+        const struct mm_put put = {mm_result_offset(work, result.to_row),
+                                   mm_result_offset(work, result.from_row),
+                                   sends ? work->row_bytes : 0};
+        if (!mm_put(kind, link, mm_path_to(peer, channel, MM_PHASE_COMBINE), put) ||
+            !mm_settle_returns(kind, link, work, call, wave, peer, mm_count_bits(senders)))
+            return false;
+        waiting &= ~senders;
+    }
+
+    struct mm_wave *state = &work->wave_state[wave];
+    if (wave + work->pool_waves >= work->waves ||
+        mm_report(&state->rows_returned, count) != state->rows)
+        return true;
+    if (!mm_flush_all(kind, link, 0, 1))
+        return false;
+    mm_report(&state->retired, 1);
+    return true;
+}
+
+MM_WORKER bool mm_return_results(enum mm_link_kind kind, const struct mm_link *link,
+                                 const struct mm_work *work, uint64_t call)
+{
+    const uint32_t batch = MM_MIN(work->return_rows, (uint32_t)MM_LANES);
+    for (uint32_t wave = 0; work->ranks > 1 && wave < work->waves; wave++) {
+        struct mm_wave *state = &work->wave_state[wave];
+        if (!mm_await_plan(link, work, wave))
+            return false;
+        for (uint32_t first; (first = mm_claim(&state->next_return_row, batch)) < state->rows;)
+            if (!mm_return_rows(kind, link, work, call, wave, first,
+                                MM_MIN(batch, state->rows - first)))
+                return false;
+    }
+    return true;
+}
+
+/* Any lane may call it alone. */
+MM_WORKER bool mm_await_results_from(const struct mm_link *link, const struct mm_work *work,
+                                     uint64_t call, uint32_t wave, uint32_t peer)
+{
+    uint64_t signal;
+    for (uint32_t channel = 0; channel < work->channels; channel++)
+        if (!mm_await_signal(link, mm_path_to(peer, channel, MM_PHASE_COMBINE),
+                             mm_result_signal_offset(work, wave, peer, channel), ~0ULL, call,
+                             &signal))
+            return false;
+    return true;
+}
+
+/* Waits for the ranks that the token went to, and for its row of the shared expert. */
+MM_WORKER bool mm_await_terms(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                              uint32_t wave, uint32_t token)
+{
+    bool ready = true;
+    for (uint32_t choice = mm_lane(); ready && work->ranks > 1 && choice < work->top_k;
+         choice += MM_LANES) {
+        const uint32_t peer = work->routes[(size_t)token * work->top_k + choice].home.rank;
+        if (peer != MM_NO_RANK && peer != work->rank)
+            ready = mm_await_results_from(link, work, call, wave, peer);
+    }
+    if (ready && !work->packs_rows && mm_shared_tiles(work)) {
+        const uint32_t tile = token / mm_even_tile_rows(work, work->tokens);
+        ready = mm_await_count(&link->watch, &work->shared_tiles[tile].done[MM_DOWN],
+                               work->shared.columns[MM_DOWN], MM_PHASE_EXPERTS);
+    }
+    mm_sync_lanes(); /* passes what each lane acquired on to the others */
+    return mm_all_lanes(ready);
+}
+
+/* Writes the output. With fewer tokens than workers, each token is cut into pieces. */
+MM_WORKER bool mm_sum_outputs(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                              uint32_t workers)
+{
+    if (work->tokens == 0)
+        return true;
+    const uint32_t vectors = work->row_bytes / sizeof(struct mm_vector);
+    const uint32_t wanted_pieces = MM_MAX(workers / work->tokens, 1U);
+    const uint32_t piece_vectors =
+        MM_ROUND_UP(MM_CEIL_DIV(vectors, wanted_pieces), (uint32_t)MM_SUM_VECTORS * MM_LANES);
+    const uint32_t pieces = MM_CEIL_DIV(vectors, piece_vectors);
+    uint32_t computed_wave = MM_NO_ROW;
+    for (uint32_t task; (task = mm_claim(&work->progress->next_sum, 1)) < work->tokens * pieces;) {
+        const uint32_t token = task / pieces, first = task % pieces * piece_vectors;
+        const uint32_t wave = token / MM_CHUNK_TOKENS / work->wave_chunks;
+        if (!work->packs_rows && wave != computed_wave && !mm_await_wave_computed(link, work, wave))
+            return false;
+        computed_wave = wave;
+        if (!mm_await_terms(link, work, call, wave, token))
+            return false;
+        mm_sum_rows(work, work->terms + (size_t)token * work->token_terms, work->token_terms, first,
+                    MM_MIN(first + piece_vectors, vectors),
+                    work->output + (size_t)token * work->hidden);
+    }
+    return true;
+}
+
+#endif

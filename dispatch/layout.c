@@ -1,0 +1,197 @@
+#include "dispatch/layout.h"
+
+enum {
+    ALIGNMENT = 256,
+    POOL_WAVES = 3, /* one being computed, one finishing, one being returned */
+    /* Rows an expert has in a wave. Each wave reads the weights again, so fewer cost bandwidth. */
+    OVERLAPPED_WAVE_ROWS = 320,
+    LARGEST_WAVE_ROWS = 2048,
+    MOST_OVERLAPPED_WAVES = 8,
+    /* Below this many rows an expert, reading the weights outlasts returning each result. */
+    THROUGHPUT_ROWS = 128,
+    /* What a worker takes at once: little where it copies or adds, much where it only issues. */
+    COPIED_TASK_BYTES = 32 << 10,
+    ISSUED_TASK_BYTES = 256 << 10,
+};
+
+#define MOST_ROWS (1ULL << 30) /* rows and jobs are counted in 32 bits */
+
+static uint64_t take(uint64_t *cursor, uint64_t count, uint64_t item_bytes)
+{
+    const uint64_t start = *cursor;
+    *cursor += MM_ROUND_UP(count * item_bytes, ALIGNMENT);
+    return start;
+}
+
+/* A power of two, so that a chunk holds whole packets. */
+static uint32_t rows_in_task(uint32_t task_bytes, uint32_t row_bytes)
+{
+    uint32_t rows = 1;
+    while (rows < MM_CHUNK_TOKENS && 2 * rows * row_bytes <= task_bytes)
+        rows *= 2;
+    return rows;
+}
+
+static uint64_t expected_expert_rows(const struct mm_layout_request *request)
+{
+    const struct mm_placement *placement = request->placement;
+    return (uint64_t)request->max_tokens * placement->ranks * request->model->top_k /
+           placement->rank_first_slot[placement->ranks];
+}
+
+static uint64_t choose_waves(const struct mm_layout_request *request)
+{
+    if (!request->fused)
+        return 1;
+    if (request->waves > 0)
+        return (uint64_t)request->waves;
+    const uint64_t rows = expected_expert_rows(request);
+    const uint64_t to_bound_the_pool = MM_CEIL_DIV(rows, LARGEST_WAVE_ROWS);
+    const uint64_t to_overlap = request->placement->ranks > 1
+                                    ? MM_MIN(rows / OVERLAPPED_WAVE_ROWS, MOST_OVERLAPPED_WAVES)
+                                    : 0;
+    return MM_MAX(MM_MAX(to_bound_the_pool, to_overlap), 1);
+}
+
+static struct mm_ffn plan_ffn(const struct mm_layout_request *request, int intermediate)
+{
+    const struct mm_tiling *tiling = &request->tiling;
+    return (struct mm_ffn){
+        .intermediate = (uint32_t)intermediate,
+        .columns = {MM_CEIL_DIV(intermediate, tiling->features[MM_UP]),
+                    intermediate ? MM_CEIL_DIV(request->model->hidden, tiling->features[MM_DOWN])
+                                 : 0},
+        .activation_bytes = (uint32_t)(intermediate * sizeof(mm_bf16) * tiling->activation_copies),
+    };
+}
+
+static void plan_window(struct mm_work *work, bool has_pool)
+{
+    const uint64_t manifests = (uint64_t)work->ranks * work->chunks;
+    const uint64_t received_rows = 2ULL * (work->ranks - 1) * work->token_stride;
+    const uint64_t pool_rows = has_pool ? (uint64_t)work->pool_waves * work->wave_rows : 0;
+    uint64_t end = 0;
+    work->at.manifest_signals = take(&end, 2 * manifests, sizeof(uint64_t));
+    work->at.packet_signals = take(&end, received_rows / work->packet_tokens, sizeof(uint64_t));
+    work->at.result_signals =
+        take(&end, (uint64_t)work->waves * work->ranks * work->channels, sizeof(uint64_t));
+    work->at.manifests_out = take(&end, manifests, work->manifest_bytes);
+    work->at.manifests_in = take(&end, 2 * manifests, work->manifest_bytes);
+    work->at.token_rows = take(&end, work->token_stride + received_rows, work->row_bytes);
+    work->at.result_rows = take(&end, work->pool_first_row + pool_rows, work->row_bytes);
+    work->at.end = end;
+}
+
+static enum mm_status check_counts(const struct mm_work *work)
+{
+    const uint64_t rows = (uint64_t)work->ranks * work->waves * work->wave_chunks *
+                          MM_MAX(work->manifest_entries, 2 * MM_CHUNK_TOKENS);
+    const uint64_t jobs = (rows / work->tile_rows + (uint64_t)work->waves * work->experts) *
+                          (work->routed.columns[MM_UP] + work->routed.columns[MM_DOWN]);
+    if (MM_MAX(rows, jobs) > MOST_ROWS)
+        return mm_fail(MM_BAD_INPUT,
+                       "a rank could receive %llu rows and the limit is %llu; use fewer tokens",
+                       (unsigned long long)MM_MAX(rows, jobs), MOST_ROWS);
+    return MM_OK;
+}
+
+enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm_work *work)
+{
+    const struct mm_model *model = request->model;
+    const uint32_t max_tokens = (uint32_t)MM_MAX(request->max_tokens, 1);
+    const uint32_t chunks = MM_CEIL_DIV(max_tokens, MM_CHUNK_TOKENS);
+    const uint32_t wave_chunks = (uint32_t)MM_CEIL_DIV(chunks, choose_waves(request));
+    const uint32_t waves = MM_CEIL_DIV(chunks, wave_chunks);
+    const uint32_t entries = MM_MIN(max_tokens, MM_CHUNK_TOKENS) *
+                             (uint32_t)MM_MIN(model->top_k, request->placement->most_slots);
+    *work = (struct mm_work){
+        .rank = (uint32_t)request->rank,
+        .ranks = (uint32_t)request->placement->ranks,
+        .channels = (uint32_t)request->transport.channels,
+        .hidden = (uint32_t)model->hidden,
+        .top_k = (uint32_t)model->top_k,
+        .experts = (uint32_t)model->experts,
+        .slots = (uint32_t)mm_placement_slots(request->placement, request->rank),
+        .token_stride = chunks * MM_CHUNK_TOKENS,
+        .token_terms = (uint32_t)model->top_k + (model->shared_intermediate > 0),
+        .row_bytes = (uint32_t)(model->hidden * sizeof(mm_bf16)),
+        .chunks = chunks,
+        .wave_chunks = wave_chunks,
+        .waves = waves,
+        .pool_waves = MM_MIN(waves, POOL_WAVES),
+        .manifest_entries = entries,
+        .manifest_bytes = (uint32_t)(sizeof(struct mm_forwarding) +
+                                     MM_ROUND_UP(entries * sizeof(struct mm_entry), 128)),
+        .tile_rows = (uint32_t)request->tiling.rows,
+        .round_tiles = MM_BAND_TILES,
+        .sums_results = request->mode == MM_MODE_AUTO
+                            ? expected_expert_rows(request) >= THROUGHPUT_ROWS
+                            : request->mode == MM_MODE_THROUGHPUT,
+        .packs_rows = request->tiling.batched,
+        .pads_slots = request->tiling.batched,
+        .routed = plan_ffn(request, model->intermediate),
+        .shared = plan_ffn(request, model->shared_intermediate),
+    };
+    MM_TRY(check_counts(work));
+
+    const uint32_t task_bytes = request->transport.by_copy ? COPIED_TASK_BYTES : ISSUED_TASK_BYTES;
+    work->packet_tokens = rows_in_task(task_bytes, work->row_bytes);
+    work->return_rows =
+        rows_in_task(work->sums_results ? COPIED_TASK_BYTES : task_bytes, work->row_bytes);
+    work->wave_rows = work->ranks * wave_chunks * entries;
+    if (work->pads_slots)
+        work->wave_rows = mm_padded_rows_limit(work->wave_rows, request->placement->most_slots);
+    work->wave_tiles = work->wave_rows / work->tile_rows + work->slots;
+    work->pool_first_row = max_tokens * work->token_terms;
+    plan_window(work, work->ranks > 1 || !request->fused);
+    return MM_OK;
+}
+
+void *mm_carve(char *block, uint64_t *cursor, uint64_t count, uint64_t item_bytes)
+{
+    const uint64_t start = take(cursor, count, item_bytes);
+    return block ? block + start : NULL;
+}
+
+uint64_t mm_layout_bind(const struct mm_placement *placement, char *block, struct mm_work *work)
+{
+    const uint64_t tokens = work->token_stride, waves = work->waves, ranks = work->ranks;
+    uint64_t end = 0;
+#define CARVE(field, count) work->field = mm_carve(block, &end, count, sizeof *work->field)
+    CARVE(progress, 1);
+    CARVE(wave_state, waves);
+    CARVE(traffic, ranks);
+    CARVE(slot_counts, waves * work->slots * MM_COUNTER_STRIDE);
+    CARVE(results_owed, waves * ranks);
+    CARVE(shared_tiles, MM_CEIL_DIV(tokens, work->tile_rows));
+    work->fresh_bytes = end;
+
+    CARVE(output, tokens * work->hidden);
+    CARVE(topk_experts, tokens * work->top_k);
+    CARVE(topk_weights, tokens * work->top_k);
+    CARVE(first_home, work->experts + 1ULL);
+    CARVE(homes, placement->rank_first_slot[ranks]);
+    CARVE(call, 1);
+    CARVE(checksums, ranks);
+    CARVE(routes, tokens * work->top_k);
+    CARVE(terms, tokens * work->token_terms);
+    CARVE(entry_terms, ranks * work->chunks * work->manifest_entries);
+    CARVE(rows, waves * work->wave_rows);
+    CARVE(tiles, waves * work->wave_tiles);
+    CARVE(slot_first_row, waves * (work->slots + 1));
+    CARVE(slot_first_tile, waves * work->slots);
+    CARVE(scores, tokens * work->experts);
+    CARVE(routed.activations,
+          (uint64_t)work->pool_waves * work->wave_rows * work->routed.activation_bytes);
+    CARVE(shared.activations, tokens * work->shared.activation_bytes);
+#undef CARVE
+    return end;
+}
+
+void mm_layout_leg_limits(const struct mm_work *work, uint64_t *bytes, uint64_t *messages)
+{
+    const uint64_t rows =
+        work->sums_results ? work->token_stride : (uint64_t)work->chunks * work->manifest_entries;
+    *bytes = rows * work->row_bytes + (uint64_t)work->chunks * work->manifest_bytes;
+    *messages = rows + work->token_stride + 2ULL * work->chunks + work->channels;
+}

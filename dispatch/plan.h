@@ -1,0 +1,209 @@
+/*
+ * A counting sort of a wave's entries by expert: count, lay out rows and tiles, place. It needs
+ * only the manifests, so it runs while the tokens are in flight. The order of an expert's rows may
+ * vary from call to call on a GPU; no arithmetic depends on it.
+ */
+#ifndef MM_DISPATCH_PLAN_H
+#define MM_DISPATCH_PLAN_H
+
+#include "dispatch/manifest.h"
+
+enum { MM_PLAN_BATCH = 4 }; /* entries that a lane has in flight */
+
+MM_WORKER uint32_t mm_wave_manifests(const struct mm_work *work, uint32_t wave)
+{
+    return MM_MIN(work->wave_chunks, work->chunks - wave * work->wave_chunks) * work->ranks;
+}
+
+MM_WORKER bool mm_await_plan(const struct mm_link *link, const struct mm_work *work, uint32_t wave)
+{
+    return mm_all_lanes(mm_await_count(&link->watch, &work->wave_state[wave].manifests_placed,
+                                       mm_wave_manifests(work, wave), MM_PHASE_COUNTS));
+}
+
+MM_WORKER uint32_t *mm_slot_count(const struct mm_work *work, uint32_t wave, uint32_t slot)
+{
+    return work->slot_counts + ((size_t)wave * work->slots + slot) * MM_COUNTER_STRIDE;
+}
+
+MM_WORKER uint32_t mm_first_entry(const struct mm_work *work, uint32_t source, uint32_t chunk)
+{
+    return (source * work->chunks + chunk) * work->manifest_entries;
+}
+
+/* Past the end, the last entry again. */
+MM_WORKER void mm_load_entries(const struct mm_work *work, struct mm_manifest manifest,
+                               uint32_t first, struct mm_entry entries[MM_PLAN_BATCH])
+{
+    MM_UNROLL
+    for (uint32_t step = 0; step < MM_PLAN_BATCH; step++)
+        entries[step] = mm_entries_at(
+            work, manifest.offset)[MM_MIN(first + step * MM_LANES, manifest.entries - 1)];
+}
+
+/* Gives each entry its place among its expert's rows, and notes the results owed for them. */
+MM_WORKER bool mm_count_manifest(const struct mm_link *link, const struct mm_work *work,
+                                 uint32_t wave, uint32_t source, uint32_t chunk,
+                                 struct mm_manifest manifest)
+{
+    struct mm_term *terms = work->entry_terms + mm_first_entry(work, source, chunk);
+    bool sound = manifest.entries <= work->manifest_entries;
+    uint32_t owed = 0;
+    for (uint32_t first = mm_lane(); sound && first < manifest.entries;
+         first += MM_PLAN_BATCH * MM_LANES) {
+        struct mm_entry entries[MM_PLAN_BATCH];
+        uint32_t places[MM_PLAN_BATCH] = {0};
+        mm_load_entries(work, manifest, first, entries);
+        MM_UNROLL
+        for (uint32_t step = 0; step < MM_PLAN_BATCH; step++) {
+            const struct mm_entry entry = entries[step];
+            const uint32_t index = first + step * MM_LANES;
+            sound = sound && entry.slot < work->slots && entry.choice < work->top_k &&
+                    entry.token < manifest.tokens && entry.group <= index + 1;
+            if (sound && index < manifest.entries) {
+                places[step] =
+                    mm_add_relaxed32(mm_slot_count(work, wave, entry.slot), 1, MM_SCOPE_DEVICE);
+                owed += entry.group != 0;
+            }
+        }
+        MM_UNROLL
+        for (uint32_t step = 0; step < MM_PLAN_BATCH; step++)
+            if (first + step * MM_LANES < manifest.entries)
+                terms[first + step * MM_LANES].row = places[step];
+    }
+    if (!sound)
+        mm_raise(&link->watch, MM_CAUSE_BAD_MESSAGE,
+                 mm_path_to(source, chunk % work->channels, MM_PHASE_COUNTS), 0);
+    owed = mm_sum_through_lane(owed);
+    if (owed && mm_lane() == MM_LANES - 1)
+        mm_add_relaxed32(&work->results_owed[wave * work->ranks + source], owed, MM_SCOPE_DEVICE);
+    return mm_all_lanes(sound);
+}
+
+MM_WORKER void mm_cut_tiles(const struct mm_work *work, struct mm_tile *tiles, uint32_t first_tile,
+                            uint32_t slot, uint32_t first_row, uint32_t rows)
+{
+    const uint32_t count = MM_CEIL_DIV(rows, work->tile_rows), size = mm_even_tile_rows(work, rows);
+    const uint32_t bands = MM_MAX(MM_CEIL_DIV(count, (uint32_t)MM_BAND_TILES), 1U);
+    const uint32_t band_tiles = MM_CEIL_DIV(count, bands);
+    for (uint32_t index = 0; index < count; index++) {
+        const uint32_t band_first = index - index % band_tiles;
+        const struct mm_tile tile = {slot,
+                                     first_row + index * size,
+                                     MM_MIN(size, rows - index * size),
+                                     first_tile + band_first,
+                                     MM_MIN(band_tiles, count - band_first),
+                                     {0, 0}};
+        tiles[first_tile + index] = tile;
+    }
+}
+
+/* Equal shares make all experts one batched GEMM, which does not pay if many are idle or one is
+ * hot. */
+MM_WORKER uint32_t mm_choose_slot_stride(const struct mm_work *work, uint32_t wave, uint32_t rows)
+{
+    uint32_t busiest = 0, idle = 0;
+    for (uint32_t base = 0; base < work->slots; base += MM_LANES) {
+        const bool exists = base + mm_lane() < work->slots;
+        const uint32_t count = exists ? *mm_slot_count(work, wave, base + mm_lane()) : 0;
+        busiest = MM_MAX(busiest, count);
+        idle += mm_count_bits(mm_ballot(exists && count == 0));
+    }
+    const uint64_t stride = MM_ROUND_UP(mm_max_of_lanes(busiest), MM_TILE_ROW_UNIT);
+    const bool pays =
+        idle <= work->slots / 4 && stride * work->slots <= mm_padded_rows_limit(rows, work->slots);
+    return pays ? (uint32_t)stride : 0;
+}
+
+MM_WORKER void mm_lay_out_wave(const struct mm_work *work, uint32_t wave)
+{
+    uint32_t *first_rows = work->slot_first_row + (size_t)wave * (work->slots + 1);
+    uint32_t total_rows = 0, total_tiles = 0;
+    for (uint32_t base = 0; base < work->slots; base += MM_LANES) {
+        const uint32_t slot = base + mm_lane();
+        const uint32_t rows = slot < work->slots ? *mm_slot_count(work, wave, slot) : 0;
+        const uint32_t tiles = MM_CEIL_DIV(rows, work->tile_rows);
+        const uint32_t row_end = total_rows + mm_sum_through_lane(rows);
+        const uint32_t tile_end = total_tiles + mm_sum_through_lane(tiles);
+        if (slot < work->slots) {
+            first_rows[slot] = row_end - rows;
+            work->slot_first_tile[(size_t)wave * work->slots + slot] = tile_end - tiles;
+            mm_cut_tiles(work, work->tiles + (size_t)wave * work->wave_tiles, tile_end - tiles,
+                         slot, row_end - rows, rows);
+        }
+        total_rows = mm_from_lane(row_end, MM_LANES - 1);
+        total_tiles = mm_from_lane(tile_end, MM_LANES - 1);
+    }
+    struct mm_wave *state = &work->wave_state[wave];
+    const uint32_t stride = work->pads_slots ? mm_choose_slot_stride(work, wave, total_rows) : 0;
+    if (mm_lane() == 0) {
+        state->slot_stride = stride;
+        first_rows[work->slots] = state->rows = total_rows;
+        state->tiles = total_tiles;
+    }
+    mm_report(&state->laid_out, 1);
+}
+
+MM_WORKER void mm_place_entry(const struct mm_work *work, uint64_t call, uint32_t wave,
+                              uint32_t source, uint32_t chunk, uint32_t index)
+{
+    const struct mm_entry entry =
+        mm_entries_at(work, mm_manifest_offset(work, call, source, chunk))[index];
+    const uint32_t entry_index = mm_first_entry(work, source, chunk) + index;
+    const uint32_t place = work->entry_terms[entry_index].row;
+    const uint32_t *first_rows = work->slot_first_row + (size_t)wave * (work->slots + 1);
+    const uint32_t first_row = first_rows[entry.slot];
+    const uint32_t tile = work->slot_first_tile[(size_t)wave * work->slots + entry.slot] +
+                          place / mm_even_tile_rows(work, first_rows[entry.slot + 1] - first_row);
+    const uint32_t token = chunk * MM_CHUNK_TOKENS + entry.token;
+    const uint32_t term = token * work->token_terms + entry.choice;
+    const uint32_t stride = work->pads_slots ? work->wave_state[wave].slot_stride : 0;
+    const uint32_t pool_row = work->pool_first_row + mm_pool_row(work, wave) +
+                              (stride ? entry.slot * stride : first_row) + place;
+
+    /* The result for a token of this rank goes straight to where its sum reads it. */
+    const bool is_own = source == work->rank;
+    const struct mm_row row = {mm_token_row(work, call, work->rank, source, token),
+                               is_own && !work->packs_rows ? term : pool_row, entry_index, tile};
+    const struct mm_term addend = {pool_row, entry.weight};
+    work->rows[(size_t)wave * work->wave_rows + first_row + place] = row;
+    work->entry_terms[entry_index] = addend;
+    if (is_own && work->packs_rows)
+        work->terms[term].row = pool_row;
+}
+
+MM_WORKER bool mm_plan_wave(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                            uint32_t wave, struct mm_team team)
+{
+    struct mm_wave *state = &work->wave_state[wave];
+    const uint32_t manifests = mm_wave_manifests(work, wave);
+    if (team.worker >= manifests)
+        return true;
+    const uint32_t share = MM_CEIL_DIV(manifests - team.worker, team.workers);
+    struct mm_manifest manifest;
+
+    for (uint32_t task = team.worker; task < manifests; task += team.workers) {
+        const uint32_t source = task % work->ranks;
+        const uint32_t chunk = wave * work->wave_chunks + task / work->ranks;
+        if (!mm_await_manifest(link, work, call, source, chunk, &manifest) ||
+            !mm_count_manifest(link, work, wave, source, chunk, manifest))
+            return false;
+    }
+    if (mm_report(&state->manifests_counted, share) == manifests)
+        mm_lay_out_wave(work, wave);
+    else if (!mm_all_lanes(mm_await_count(&link->watch, &state->laid_out, 1, MM_PHASE_COUNTS)))
+        return false;
+
+    for (uint32_t task = team.worker; task < manifests; task += team.workers) {
+        const uint32_t source = task % work->ranks;
+        const uint32_t chunk = wave * work->wave_chunks + task / work->ranks;
+        if (share > 1 && !mm_await_manifest(link, work, call, source, chunk, &manifest))
+            return false;
+        for (uint32_t index = mm_lane(); index < manifest.entries; index += MM_LANES)
+            mm_place_entry(work, call, wave, source, chunk, index);
+    }
+    mm_report(&state->manifests_placed, share);
+    return true;
+}
+
+#endif

@@ -1,0 +1,111 @@
+/* The start of a call: from each token's top-k to where it goes and what its output adds up. */
+#ifndef MM_DISPATCH_ROUTES_H
+#define MM_DISPATCH_ROUTES_H
+
+#include "dispatch/rows.h"
+
+#include <math.h>
+
+/* Runs in a launch of its own, ahead of everything that reads what it resets. */
+MM_WORKER void mm_begin_call(const struct mm_work *work, struct mm_team team)
+{
+    mm_fill(team, work->progress, work->fresh_bytes, 0);
+    if (team.worker == 0 && mm_lane() == 0)
+        work->call->number++;
+}
+
+/* An expert named twice is computed once, for its first choice, with the sum of the weights. */
+MM_WORKER struct mm_route mm_route_choice(const struct mm_work *work, const struct mm_watch *watch,
+                                          uint32_t token, uint32_t choice)
+{
+    const int32_t *experts = work->topk_experts + (size_t)token * work->top_k;
+    const float *weights = work->topk_weights + (size_t)token * work->top_k;
+    const int32_t expert = experts[choice];
+    struct mm_route route = {{MM_NO_RANK, 0}, 0};
+    if ((uint32_t)expert >= work->experts) {
+        if (expert != -1)
+            mm_raise(watch, MM_CAUSE_BAD_EXPERT, mm_path_to(work->rank, 0, MM_PHASE_COUNTS), token);
+        return route;
+    }
+    bool is_first = true;
+    for (uint32_t other = 0; other < work->top_k; other++) {
+        const bool same = experts[other] == expert;
+        route.weight += same ? weights[other] : 0;
+        is_first = is_first && !(same && other < choice);
+    }
+    const uint32_t first = (uint32_t)work->first_home[expert];
+    const uint32_t copies = (uint32_t)work->first_home[expert + 1] - first;
+    if (is_first)
+        route.home = work->homes[first + (token + work->rank) % copies];
+    return route;
+}
+
+/* A peer's sum returns under the choice that it computes last: the one in its highest slot. */
+MM_WORKER struct mm_term mm_choice_term(const struct mm_work *work, uint32_t token, uint32_t choice)
+{
+    const struct mm_route *routes = work->routes + (size_t)token * work->top_k;
+    const struct mm_route route = routes[choice];
+    const struct mm_term none = {MM_NO_ROW, 0};
+    struct mm_term term = {token * work->token_terms + choice, route.weight};
+    if (route.home.rank == MM_NO_RANK)
+        return none;
+    if (!work->sums_results || route.home.rank == work->rank)
+        return term;
+    for (uint32_t other = 0; other < work->top_k; other++)
+        if (routes[other].home.rank == route.home.rank && routes[other].home.slot > route.home.slot)
+            return none;
+    term.weight = 1;
+    return term;
+}
+
+MM_WORKER float mm_sum_lanes(float value)
+{
+    for (int distance = MM_LANES / 2; distance > 0; distance /= 2)
+        value += mm_float_from_bits(mm_from_lane(mm_float_bits(value), mm_lane() ^ distance));
+    return value;
+}
+
+MM_WORKER float mm_sigmoid(float value)
+{
+    return 1 / (1 + expf(-value));
+}
+
+MM_WORKER float mm_shared_weight(const struct mm_work *work, uint32_t token, const mm_bf16 *gate)
+{
+    if (!gate)
+        return 1;
+    const mm_bf16 *input = mm_input_row(work, token);
+    float logit = 0;
+    for (uint32_t channel = mm_lane(); channel < work->hidden; channel += MM_LANES)
+        logit += mm_bf16_to_float(input[channel]) * mm_bf16_to_float(gate[channel]);
+    return mm_sigmoid(mm_sum_lanes(logit));
+}
+
+/* What a call's start needs to know of the shared expert. */
+struct mm_shared_use {
+    bool runs;
+    const mm_bf16 *gate; /* or NULL */
+};
+
+MM_WORKER void mm_route_token(const struct mm_work *work, const struct mm_watch *watch,
+                              uint32_t token, struct mm_shared_use shared)
+{
+    struct mm_term *terms = work->terms + (size_t)token * work->token_terms;
+    for (uint32_t choice = mm_lane(); choice < work->top_k; choice += MM_LANES)
+        work->routes[(size_t)token * work->top_k + choice] =
+            mm_route_choice(work, watch, token, choice);
+    mm_sync_lanes();
+    for (uint32_t choice = mm_lane(); choice < work->top_k; choice += MM_LANES)
+        terms[choice] = mm_choice_term(work, token, choice);
+    if (work->token_terms == work->top_k)
+        return;
+    struct mm_term term = {MM_NO_ROW, 0};
+    if (shared.runs) {
+        term.row = token * work->token_terms + work->top_k;
+        term.weight = mm_shared_weight(work, token, shared.gate);
+    }
+    if (mm_lane() == 0)
+        terms[work->top_k] = term;
+}
+
+#endif

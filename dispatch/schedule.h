@@ -1,0 +1,221 @@
+/*
+ * The order of a call's GEMM jobs. A job is one column block of one projection of one tile. Workers
+ * claim jobs from one list, and a job waits only for jobs before it, so the list always drains:
+ *
+ *     shared up | wave 0 | shared down | wave 1 | wave 2 ...
+ *
+ * The shared expert needs nothing from other ranks, so it fills the wait for the first tokens.
+ */
+#ifndef MM_DISPATCH_SCHEDULE_H
+#define MM_DISPATCH_SCHEDULE_H
+
+#include "dispatch/receive.h"
+
+struct mm_job {
+    enum mm_projection projection;
+    bool is_shared;
+    bool weights_reused; /* another tile's job reads the same weights about now */
+    uint32_t wave;
+    uint32_t slot;
+    uint32_t column;
+    uint32_t first_row; /* in the wave; for the shared expert, the first token */
+    uint32_t rows;
+    uint32_t *done; /* the tile's counters */
+};
+
+/* A claimant's place in the list. Start it at zero. */
+struct mm_schedule {
+    uint32_t part;
+    uint32_t first_job; /* of that part */
+};
+
+enum { MM_PART_SHARED_UP, MM_PART_FIRST_WAVE, MM_PART_SHARED_DOWN };
+
+MM_WORKER uint32_t mm_shared_tiles(const struct mm_work *work)
+{
+    return work->shared.columns[MM_UP] ? MM_CEIL_DIV(work->tokens, work->tile_rows) : 0;
+}
+
+MM_WORKER void mm_shared_job(const struct mm_work *work, enum mm_projection projection,
+                             uint32_t index, struct mm_job *job)
+{
+    const uint32_t tiles = mm_shared_tiles(work), columns = work->shared.columns[projection];
+    const uint32_t band_first = index / columns / MM_BAND_TILES * MM_BAND_TILES;
+    const uint32_t band_tiles = MM_MIN((uint32_t)MM_BAND_TILES, tiles - band_first);
+    const uint32_t in_band = index - band_first * columns, tile = band_first + in_band % band_tiles;
+    const uint32_t size = mm_even_tile_rows(work, work->tokens);
+    job->projection = projection;
+    job->is_shared = true;
+    job->weights_reused = tiles > 1;
+    job->wave = job->slot = 0;
+    job->column = in_band / band_tiles;
+    job->first_row = tile * size;
+    job->rows = MM_MIN(size, work->tokens - tile * size);
+    job->done = work->shared_tiles[tile].done;
+}
+
+/*
+ * A wave runs in rounds of `round_tiles` tiles, and each round's down jobs follow the next round's
+ * up jobs: up 0, up 1, down 0, up 2, down 1 ... So results leave early, and a down job rarely
+ * waits. Turns `index` into one among the jobs of its projection.
+ */
+MM_WORKER enum mm_projection mm_interleave(const struct mm_work *work, uint32_t tiles,
+                                           uint32_t *index)
+{
+    const uint32_t ups = work->routed.columns[MM_UP], downs = work->routed.columns[MM_DOWN];
+    const uint32_t size = work->round_tiles;
+    if (*index < MM_MIN(size, tiles) * ups)
+        return MM_UP;
+    const uint32_t rounds = MM_CEIL_DIV(tiles, size);
+    const uint32_t round =
+        rounds == 1 ? 0 : MM_MIN((*index - size * ups) / (size * (ups + downs)), rounds - 2);
+    const uint32_t ups_through_next = MM_MIN((round + 2) * size, tiles) * ups;
+    const uint32_t downs_before = round * size * downs;
+    if (*index < ups_through_next + downs_before) {
+        *index -= downs_before;
+        return MM_UP;
+    }
+    *index -= ups_through_next;
+    return MM_DOWN;
+}
+
+/* Within a band, the tiles take each column block together, so its weights are read once. */
+MM_WORKER void mm_routed_job(const struct mm_work *work, uint32_t wave, uint32_t index,
+                             struct mm_job *job)
+{
+    struct mm_tile *tiles = work->tiles + (size_t)wave * work->wave_tiles;
+    job->projection = mm_interleave(work, work->wave_state[wave].tiles, &index);
+    const uint32_t columns = work->routed.columns[job->projection];
+    const uint32_t band_first = tiles[index / columns].band_first;
+    const uint32_t band_tiles = tiles[index / columns].band_tiles;
+    const uint32_t in_band = index - band_first * columns;
+    struct mm_tile *tile = &tiles[band_first + in_band % band_tiles];
+    job->is_shared = false;
+    job->weights_reused = band_tiles > 1;
+    job->wave = wave;
+    job->slot = tile->slot;
+    job->column = in_band / band_tiles;
+    job->first_row = tile->first_row;
+    job->rows = tile->rows;
+    job->done = tile->done;
+}
+
+MM_WORKER bool mm_await_wave_computed(const struct mm_link *link, const struct mm_work *work,
+                                      uint32_t wave)
+{
+    const struct mm_wave *state = &work->wave_state[wave];
+    return mm_await_plan(link, work, wave) &&
+           mm_all_lanes(mm_await_count(&link->watch, &state->down_jobs_done,
+                                       state->tiles * work->routed.columns[MM_DOWN],
+                                       MM_PHASE_EXPERTS));
+}
+
+/* Waits until the wave that last had this one's part of the pool has no more use for it. */
+MM_WORKER bool mm_await_pool(const struct mm_link *link, const struct mm_work *work, uint32_t wave)
+{
+    if (wave < work->pool_waves)
+        return true;
+    const struct mm_wave *before = &work->wave_state[wave - work->pool_waves];
+    return mm_await_wave_computed(link, work, wave - work->pool_waves) &&
+           (work->ranks == 1 || before->rows == 0 ||
+            mm_all_lanes(mm_await_count(&link->watch, &before->retired, 1, MM_PHASE_COMBINE)));
+}
+
+/* Claims the next job. False when none is left, or the rank has stopped. */
+MM_WORKER bool mm_next_job(const struct mm_link *link, const struct mm_work *work,
+                           struct mm_schedule *schedule, struct mm_job *job)
+{
+    const uint32_t claimed = mm_claim(&work->progress->next_job, 1);
+    for (; schedule->part < work->waves + 2; schedule->part++) {
+        const uint32_t part = schedule->part, index = claimed - schedule->first_job;
+        uint32_t jobs;
+        if (part == MM_PART_SHARED_UP || part == MM_PART_SHARED_DOWN) {
+            const enum mm_projection projection = part == MM_PART_SHARED_UP ? MM_UP : MM_DOWN;
+            jobs = mm_shared_tiles(work) * work->shared.columns[projection];
+            if (index < jobs)
+                mm_shared_job(work, projection, index, job);
+        } else {
+            const uint32_t wave = part == MM_PART_FIRST_WAVE ? 0 : part - 2;
+            if (!mm_await_plan(link, work, wave) || !mm_await_pool(link, work, wave))
+                return false;
+            jobs = work->wave_state[wave].tiles *
+                   (work->routed.columns[MM_UP] + work->routed.columns[MM_DOWN]);
+            if (index < jobs)
+                mm_routed_job(work, wave, index, job);
+        }
+        if (index < jobs)
+            return true;
+        schedule->first_job += jobs;
+    }
+    return false;
+}
+
+MM_WORKER const struct mm_ffn *mm_job_ffn(const struct mm_work *work, const struct mm_job *job)
+{
+    return job->is_shared ? &work->shared : &work->routed;
+}
+
+/* The two arrays of rows that a job goes between. */
+struct mm_operands {
+    const char *in;
+    char *out;
+    uint32_t in_bytes, out_bytes; /* from row to row */
+    uint32_t depth, features;     /* values in a row of each */
+};
+
+MM_WORKER struct mm_operands mm_job_operands(const struct mm_work *work, const struct mm_job *job)
+{
+    const struct mm_ffn *ffn = mm_job_ffn(work, job);
+    const struct mm_operands up = {work->window + work->at.token_rows,
+                                   ffn->activations,
+                                   work->row_bytes,
+                                   ffn->activation_bytes,
+                                   work->hidden,
+                                   ffn->intermediate};
+    const struct mm_operands down = {ffn->activations,      work->window + work->at.result_rows,
+                                     ffn->activation_bytes, work->row_bytes,
+                                     ffn->intermediate,     work->hidden};
+    return job->projection == MM_UP ? up : down;
+}
+
+/* The rows that one row of a job reads and writes: token to activation, or activation to result. */
+MM_WORKER void mm_job_row(const struct mm_work *work, const struct mm_job *job, uint32_t index,
+                          uint32_t *reads, uint32_t *writes)
+{
+    const uint32_t row = job->first_row + index;
+    uint32_t token_row = row, activation_row = row;
+    uint32_t result_row = row * work->token_terms + work->top_k;
+    if (!job->is_shared) {
+        const struct mm_row planned = work->rows[(size_t)job->wave * work->wave_rows + row];
+        token_row = planned.token_row;
+        activation_row = mm_pool_row(work, job->wave) + row;
+        result_row = planned.result_row;
+    }
+    *reads = job->projection == MM_UP ? token_row : activation_row;
+    *writes = job->projection == MM_UP ? activation_row : result_row;
+}
+
+/* Waits for the job's own inputs alone. `reads` is from mm_job_row. */
+MM_WORKER bool mm_await_job(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                            const struct mm_job *job, const uint32_t *reads)
+{
+    if (job->projection == MM_DOWN)
+        return mm_all_lanes(mm_await_count(&link->watch, &job->done[MM_UP],
+                                           mm_job_ffn(work, job)->columns[MM_UP],
+                                           MM_PHASE_EXPERTS));
+    bool arrived = true;
+    for (uint32_t index = mm_lane(); arrived && index < job->rows; index += MM_LANES)
+        arrived = mm_await_token(link, work, call, reads[index]);
+    return mm_all_lanes(arrived);
+}
+
+/* One lane calls this, after the job's stores. */
+MM_WORKER void mm_finish_job(const struct mm_work *work, const struct mm_job *job)
+{
+    /* Both order those stores before the count, for the jobs, senders and sums that read them. */
+    mm_add_acq_rel32(&job->done[job->projection], 1, MM_SCOPE_DEVICE);
+    if (job->projection == MM_DOWN && !job->is_shared)
+        mm_add_acq_rel32(&work->wave_state[job->wave].down_jobs_done, 1, MM_SCOPE_DEVICE);
+}
+
+#endif

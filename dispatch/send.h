@@ -1,0 +1,188 @@
+/* Dispatch, as the sender sees it: all manifests first, then each token once to each rank. */
+#ifndef MM_DISPATCH_SEND_H
+#define MM_DISPATCH_SEND_H
+
+#include "dispatch/manifest.h"
+
+/* The choices of a token that fall on `count` ranks from `first`, as a bit for each rank. */
+MM_WORKER uint32_t mm_ranks_wanting(const struct mm_work *work, uint32_t token, uint32_t first,
+                                    uint32_t count)
+{
+    uint32_t wanted_by = 0;
+    for (uint32_t choice = 0; token < work->tokens && choice < work->top_k; choice++) {
+        const uint32_t place = work->routes[(size_t)token * work->top_k + choice].home.rank - first;
+        wanted_by |= place < count ? 1U << place : 0;
+    }
+    return wanted_by;
+}
+
+MM_WORKER bool mm_on_other_node(const struct mm_work *work, uint32_t peer)
+{
+    return work->node_ranks && peer / work->node_ranks != work->rank / work->node_ranks;
+}
+
+/* Ranks at the same place in different nodes are each other's gateways. */
+MM_WORKER bool mm_is_gateway(const struct mm_work *work, uint32_t peer)
+{
+    return mm_on_other_node(work, peer) && peer % work->node_ranks == work->rank % work->node_ranks;
+}
+
+/* Not 0 if the token's row is sent to `peer`; for a gateway, the ranks to forward it to. */
+MM_WORKER uint32_t mm_row_receivers(const struct mm_work *work, uint32_t token, uint32_t peer)
+{
+    if (mm_is_gateway(work, peer))
+        return mm_ranks_wanting(work, token, peer - peer % work->node_ranks, work->node_ranks);
+    return mm_on_other_node(work, peer) ? 0 : mm_ranks_wanting(work, token, peer, 1);
+}
+
+MM_WORKER uint32_t mm_choices_on(const struct mm_work *work, uint32_t token, uint32_t peer)
+{
+    uint32_t choices = 0;
+    for (uint32_t choice = 0; token < work->tokens && choice < work->top_k; choice++)
+        choices |= (uint32_t)(work->routes[(size_t)token * work->top_k + choice].home.rank == peer)
+                   << choice;
+    return choices;
+}
+
+/* A token's entries are consecutive, and the one that returns their sum comes last. */
+MM_WORKER void mm_write_entries(const struct mm_work *work, uint32_t token, uint32_t peer,
+                                uint32_t choices, struct mm_entry *entries)
+{
+    const uint32_t count = (uint32_t)mm_count_bits(choices);
+    const bool summed = work->sums_results && peer != work->rank;
+    for (uint32_t written = 0; choices; choices &= choices - 1) {
+        const uint32_t choice = (uint32_t)mm_lowest_bit(choices);
+        const struct mm_route route = work->routes[(size_t)token * work->top_k + choice];
+        const bool carries_sum =
+            summed && work->terms[(size_t)token * work->token_terms + choice].row != MM_NO_ROW;
+        const uint32_t group = carries_sum ? count : !summed && peer != work->rank;
+        const struct mm_entry entry = {route.home.slot, token % MM_CHUNK_TOKENS, choice, group,
+                                       route.weight};
+        entries[carries_sum ? count - 1 : written++] = entry;
+    }
+}
+
+MM_WORKER uint32_t mm_write_manifest(const struct mm_work *work, uint32_t chunk, uint32_t peer,
+                                     uint64_t offset)
+{
+    uint32_t entries = 0;
+    for (uint32_t place = mm_lane(); place < MM_CHUNK_TOKENS; place += MM_LANES) {
+        const uint32_t token = chunk * MM_CHUNK_TOKENS + place;
+        const uint32_t choices = mm_choices_on(work, token, peer);
+        const uint32_t count = (uint32_t)mm_count_bits(choices);
+        const uint32_t through = mm_sum_through_lane(count);
+        mm_write_entries(work, token, peer, choices,
+                         mm_entries_at(work, offset) + entries + through - count);
+        entries += mm_from_lane(through, MM_LANES - 1);
+        if (mm_is_gateway(work, peer))
+            ((struct mm_forwarding *)(work->window + offset))->wanted_by[place] =
+                mm_row_receivers(work, token, peer);
+    }
+    return entries;
+}
+
+MM_WORKER bool mm_send_manifest(enum mm_link_kind kind, const struct mm_link *link,
+                                const struct mm_work *work, uint64_t call, uint32_t chunk,
+                                uint32_t peer)
+{
+    const uint64_t to = mm_manifest_offset(work, call, work->rank, chunk);
+    const uint64_t from = peer == work->rank
+                              ? to
+                              : work->at.manifests_out +
+                                    ((uint64_t)peer * work->chunks + chunk) * work->manifest_bytes;
+    const uint32_t entries = mm_write_manifest(work, chunk, peer, from);
+    const struct mm_signal signal = {mm_manifest_signal_offset(work, call, work->rank, chunk),
+                                     mm_manifest_signal(call, work->tokens, entries)};
+    mm_count_traffic(&work->traffic[peer].routed_rows, entries);
+    if (peer == work->rank) {
+        mm_sync_lanes();
+        /* Orders every lane's entries before the signal, for this rank's planners. */
+        if (mm_lane() == 0)
+            mm_store_release64((uint64_t *)(work->window + signal.to), signal.value,
+                               MM_SCOPE_DEVICE);
+        return true;
+    }
+    const uint32_t header = sizeof(struct mm_forwarding);
+    const uint32_t skipped = mm_is_gateway(work, peer) ? 0 : header;
+    const uint32_t bytes =
+        header - skipped + MM_ROUND_UP(entries * (uint32_t)sizeof(struct mm_entry), 16U);
+    const struct mm_put put = {to + skipped, from + skipped, mm_lane() == 0 ? bytes : 0};
+    mm_count_traffic(&work->traffic[peer].control_bytes, bytes + sizeof signal.value);
+    return mm_put_signal(kind, link, mm_path_to(peer, chunk % work->channels, MM_PHASE_COUNTS), put,
+                         signal);
+}
+
+/* Sends the tokens of `source` that `tokens` marks, counting from `first`, and their signal. */
+MM_WORKER bool mm_send_packet(enum mm_link_kind kind, const struct mm_link *link,
+                              const struct mm_work *work, uint64_t call, uint32_t source,
+                              uint32_t first, uint32_t tokens, uint32_t peer)
+{
+    if (!tokens)
+        return true;
+    const uint32_t here = mm_token_row(work, call, work->rank, source, first);
+    const uint32_t there = mm_token_row(work, call, peer, source, first);
+    const struct mm_path path = mm_path_to(peer, mm_packet_channel(work, first), MM_PHASE_DISPATCH);
+    const struct mm_signal signal = {mm_packet_signal_offset(work, there), call};
+    mm_count_traffic(&work->traffic[peer].row_bytes,
+                     (uint64_t)mm_count_bits(tokens) * work->row_bytes);
+    mm_count_traffic(&work->traffic[peer].control_bytes, sizeof signal.value);
+    for (uint32_t place = mm_lane();; place += MM_LANES) {
+        const struct mm_put put = {mm_token_offset(work, there + place),
+                                   mm_token_offset(work, here + place),
+                                   tokens >> place & 1 ? work->row_bytes : 0};
+        if (MM_LANES > 1 || tokens >> place == 1)
+            return mm_put_signal(kind, link, path, put, signal);
+        if (put.bytes && !mm_put(kind, link, path, put))
+            return false;
+    }
+}
+
+MM_WORKER uint32_t mm_packet_tokens_for(const struct mm_work *work, uint32_t first, uint32_t peer)
+{
+    uint32_t tokens = 0;
+    for (uint32_t base = 0; base < work->packet_tokens; base += MM_LANES) {
+        const uint32_t place = base + mm_lane();
+        tokens |= mm_ballot(place < work->packet_tokens &&
+                            mm_row_receivers(work, first + place, peer) != 0)
+                  << base;
+    }
+    return tokens;
+}
+
+/* Waits only for room in the queues, never for a peer. Each rank starts with its neighbour. */
+MM_WORKER bool mm_send_tokens(enum mm_link_kind kind, const struct mm_link *link,
+                              const struct mm_work *work, uint64_t call, struct mm_team team)
+{
+    const uint64_t chunks = MM_MAX(MM_CEIL_DIV(work->tokens, (uint32_t)MM_CHUNK_TOKENS), 1U);
+    const uint32_t manifests = (uint32_t)chunks * work->ranks;
+    uint32_t task = team.worker;
+    for (; task < manifests; task += team.workers)
+        if (!mm_send_manifest(kind, link, work, call, task / work->ranks,
+                              (work->rank + 1 + task) % work->ranks))
+            return false;
+
+    const uint32_t others = work->ranks - 1;
+    const uint32_t packets = MM_CEIL_DIV(work->tokens, work->packet_tokens) * others;
+    for (task -= manifests; task < packets; task += team.workers) {
+        const uint32_t first = task / others * work->packet_tokens;
+        const uint32_t peer = (work->rank + 1 + task % others) % work->ranks;
+        if (!mm_send_packet(kind, link, work, call, work->rank, first,
+                            mm_packet_tokens_for(work, first, peer), peer))
+            return false;
+    }
+    return true;
+}
+
+/* Each worker of a launch calls this once, stopped or not. The last one frees the send buffers. */
+MM_WORKER void mm_finish_sending(enum mm_link_kind kind, const struct mm_link *link,
+                                 const struct mm_work *work, enum mm_leg leg, uint32_t workers)
+{
+    if (work->ranks == 1 || mm_report(&work->progress->workers_finished[leg], 1) != workers)
+        return;
+    mm_flush_all(kind, link, 0, 1);
+    mm_sync_lanes();
+    if (mm_lane() == 0)
+        mm_link_leave(kind, link);
+}
+
+#endif

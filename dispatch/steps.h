@@ -1,0 +1,26 @@
+/* The protocol in pieces, for the kernels that do not fuse it with the experts. */
+#ifndef MM_DISPATCH_STEPS_H
+#define MM_DISPATCH_STEPS_H
+
+#include "dispatch/combine.h"
+
+MM_WORKER void mm_run_steps(enum mm_link_kind kind, const struct mm_link *link,
+                            const struct mm_work *work, enum mm_leg leg, unsigned halves,
+                            struct mm_team team)
+{
+    const uint64_t call = work->call->number;
+    bool running = mm_all_lanes(!mm_stopped(&link->watch));
+    if (running && halves & MM_HALF_SEND)
+        running = leg == MM_LEG_DISPATCH ? mm_send_tokens(kind, link, work, call, team)
+                                         : mm_return_results(kind, link, work, call);
+    if (running && halves & MM_HALF_RECEIVE) {
+        if (leg == MM_LEG_COMBINE)
+            mm_sum_outputs(link, work, call, team.workers);
+        else if (mm_plan_and_forward(link, work, call, team))
+            mm_receive_rows(link, work, call, team);
+    }
+    if (halves & MM_HALF_SEND)
+        mm_finish_sending(kind, link, work, leg, team.workers);
+}
+
+#endif

@@ -1,0 +1,316 @@
+/*
+ * The protocol's state, as the workers of one rank see it. docs/architecture.md tells the story.
+ *
+ *   chunk     32 tokens of one rank
+ *   manifest  the choices of one chunk that fall on one rank, as entries
+ *   packet    the tokens of a chunk that travel under one signal
+ *   wave      the same run of chunks from every rank, planned and computed together
+ *   row       one token at one expert
+ *   tile      consecutive rows of one expert, multiplied together
+ */
+#ifndef MM_DISPATCH_WORK_H
+#define MM_DISPATCH_WORK_H
+
+#include "base/bf16.h"
+#include "dispatch/placement.h"
+#include "transport/link.h"
+
+enum {
+    MM_CHUNK_TOKENS = 32,
+    MM_TILE_ROW_UNIT = 8,
+    MM_BAND_TILES = 8,      /* tiles of an expert that meet each weight block together */
+    MM_MAX_NODE_RANKS = 32, /* a forwarding mask has a bit for each */
+    MM_NO_RANK = 0xffff,
+    MM_COUNTER_STRIDE = 32, /* words: counters that all workers hit get a cache line each */
+};
+#define MM_NO_ROW 0xffffffffU
+
+/* One choice of a token, after merging duplicates. */
+struct mm_route {
+    alignas(8) struct mm_home home; /* MM_NO_RANK if unused */
+    float weight;
+};
+
+/* One addend of a sum: a result row, or MM_NO_ROW. */
+struct mm_term {
+    alignas(8) uint32_t row;
+    float weight;
+};
+
+struct __attribute__((aligned(8))) mm_entry {
+    uint32_t slot : 16;
+    uint32_t token : 5; /* within the chunk */
+    uint32_t choice : 5;
+    uint32_t group : 6; /* if not 0, this row returns the sum of the `group` entries ending here */
+    float weight;
+};
+
+/* A manifest starts with these, which only travel to a gateway; its entries follow. */
+struct mm_forwarding {
+    uint32_t wanted_by[MM_CHUNK_TOKENS]; /* a bit for each rank of the gateway's node */
+};
+
+struct mm_row {
+    alignas(16) uint32_t token_row;
+    uint32_t result_row;
+    uint32_t entry; /* manifest * manifest_entries + place in it */
+    uint32_t tile;
+};
+
+struct mm_tile {
+    alignas(16) uint32_t slot;
+    uint32_t first_row;
+    uint32_t rows;
+    uint32_t band_first;
+    uint32_t band_tiles;
+    uint32_t done[2]; /* finished jobs, by enum mm_projection */
+};
+
+enum mm_projection { MM_UP, MM_DOWN };
+
+/* The progress of a wave. Zero at the start of a call. */
+struct mm_wave {
+    alignas(128) uint32_t manifests_counted;
+    uint32_t laid_out;
+    uint32_t manifests_placed;
+    uint32_t rows;
+    uint32_t tiles;
+    uint32_t slot_stride; /* if not 0, each expert has this many rows of the pool, used or not */
+    alignas(128) uint32_t down_jobs_done;
+    alignas(128) uint32_t next_return_row;
+    uint32_t rows_returned;
+    uint32_t retired; /* its part of the pool is free again */
+};
+
+/* The progress of a call. Zero at its start. */
+struct mm_progress {
+    alignas(128) uint32_t next_job;
+    alignas(128) uint32_t next_sum;
+    alignas(128) uint32_t workers_finished[2]; /* of the launches that dispatch and that combine */
+};
+
+/* What the call has sent to one peer. Zero at its start. */
+struct mm_traffic {
+    uint64_t row_bytes;
+    uint64_t control_bytes;
+    uint64_t routed_rows;
+};
+
+enum mm_leg { MM_LEG_DISPATCH, MM_LEG_COMBINE, MM_LEGS };
+
+/* The halves of a leg run in one launch, or in two where the host moves the bytes between them. */
+enum { MM_HALF_SEND = 1, MM_HALF_RECEIVE = 2 };
+
+/* Sums of row checksums over the checked calls, by peer. */
+struct mm_checksums {
+    uint64_t sent[MM_LEGS];
+    uint64_t received[MM_LEGS];
+};
+
+/* Lives on the device, so that a replayed graph advances it. */
+struct mm_call {
+    uint64_t number; /* from 1 */
+    uint32_t checking;
+};
+
+/* The geometry of an expert's two projections. */
+struct mm_ffn {
+    uint32_t intermediate;
+    uint32_t columns[2];       /* jobs a tile, by enum mm_projection */
+    uint32_t activation_bytes; /* of a row between the two */
+    char *activations;
+};
+
+struct mm_work {
+    uint32_t rank, ranks, channels;
+    uint32_t hidden, top_k, experts, slots;
+    uint32_t tokens;       /* of this rank in this call */
+    uint32_t token_stride; /* max_tokens, in whole chunks */
+    uint32_t token_terms;  /* top_k, and one for a shared expert */
+    uint32_t row_bytes;
+
+    uint32_t chunks, wave_chunks, waves;
+    uint32_t pool_waves;            /* waves whose rows the workspace holds at once */
+    uint32_t wave_rows, wave_tiles; /* under the worst routing */
+    uint32_t manifest_entries, manifest_bytes;
+    uint32_t packet_tokens, return_rows, tile_rows, round_tiles;
+    uint32_t node_ranks; /* not 0 if tokens cross to a node once and are forwarded in it */
+    bool sums_results;   /* throughput mode */
+    bool packs_rows;     /* experts read and write the pool in place */
+    bool pads_slots;     /* and would rather have rows to spare than unequal shares */
+    struct mm_ffn routed, shared;
+
+    /* Offsets in the window, the same on every rank. */
+    struct {
+        uint64_t manifest_signals; /* [parity][source][chunk] */
+        uint64_t packet_signals;   /* [parity][other rank][packet] */
+        uint64_t result_signals;   /* [wave][source][channel] */
+        uint64_t manifests_out;    /* [peer][chunk] */
+        uint64_t manifests_in;     /* [parity][source][chunk] */
+        uint64_t token_rows;       /* the input, then [parity][other rank][token] */
+        uint64_t result_rows;      /* [token][term], then the pool */
+        uint64_t end;
+    } at;
+    uint32_t pool_first_row; /* among the result rows */
+
+    char *window;
+    mm_bf16 *output;
+    int32_t *topk_experts;
+    float *topk_weights;
+    float *scores; /* [token][expert], the router's */
+    int32_t *first_home;
+    struct mm_home *homes;
+    struct mm_call *call;
+    struct mm_checksums *checksums; /* [peer] */
+    struct mm_route *routes;        /* [token][choice] */
+    struct mm_term *terms;          /* [token][term] */
+    struct mm_term *entry_terms;    /* [source][chunk][entry] */
+    struct mm_row *rows;            /* [wave][row] */
+    struct mm_tile *tiles;          /* [wave][tile] */
+    uint32_t *slot_first_row;       /* [wave][slot], and the end */
+    uint32_t *slot_first_tile;      /* [wave][slot] */
+
+    /* One block, `fresh_bytes` long from `progress`, that each call starts by zeroing. */
+    struct mm_progress *progress;
+    struct mm_wave *wave_state;
+    struct mm_traffic *traffic;   /* [peer] */
+    uint32_t *slot_counts;        /* [wave][slot], MM_COUNTER_STRIDE apart */
+    uint32_t *results_owed;       /* [wave][source] */
+    struct mm_tile *shared_tiles; /* only `done` is used */
+    uint64_t fresh_bytes;
+};
+
+/* A worker's place among those that share a step. */
+struct mm_team {
+    uint32_t worker;
+    uint32_t workers;
+};
+
+MM_ANYWHERE uint32_t mm_parity(uint64_t call)
+{
+    return (uint32_t)(call & 1);
+}
+
+MM_ANYWHERE struct mm_path mm_path_to(uint32_t peer, uint32_t channel, enum mm_phase phase)
+{
+    const struct mm_path path = {(int32_t)peer, (int32_t)channel, phase};
+    return path;
+}
+
+/* Where `holder` keeps a token of `source`. */
+MM_ANYWHERE uint32_t mm_token_row(const struct mm_work *work, uint64_t call, uint32_t holder,
+                                  uint32_t source, uint32_t token)
+{
+    if (source == holder)
+        return token;
+    const uint32_t other = source - (source > holder);
+    return (1 + mm_parity(call) * (work->ranks - 1) + other) * work->token_stride + token;
+}
+
+MM_ANYWHERE uint64_t mm_token_offset(const struct mm_work *work, uint32_t token_row)
+{
+    return work->at.token_rows + (uint64_t)token_row * work->row_bytes;
+}
+
+MM_ANYWHERE mm_bf16 *mm_input_row(const struct mm_work *work, uint32_t token)
+{
+    return (mm_bf16 *)(work->window + mm_token_offset(work, token));
+}
+
+MM_ANYWHERE uint64_t mm_result_offset(const struct mm_work *work, uint32_t result_row)
+{
+    return work->at.result_rows + (uint64_t)result_row * work->row_bytes;
+}
+
+/* The signal that covers a token row of another rank. */
+MM_ANYWHERE uint64_t mm_packet_signal_offset(const struct mm_work *work, uint32_t token_row)
+{
+    return work->at.packet_signals +
+           (uint64_t)((token_row - work->token_stride) / work->packet_tokens) * sizeof(uint64_t);
+}
+
+MM_ANYWHERE uint32_t mm_packet_channel(const struct mm_work *work, uint32_t token)
+{
+    return token / work->packet_tokens % work->channels;
+}
+
+MM_ANYWHERE uint64_t mm_result_signal_offset(const struct mm_work *work, uint32_t wave,
+                                             uint32_t source, uint32_t channel)
+{
+    return work->at.result_signals +
+           (((uint64_t)wave * work->ranks + source) * work->channels + channel) * sizeof(uint64_t);
+}
+
+/* A wave's first row in the workspace, which waves take in turn. */
+MM_ANYWHERE uint32_t mm_pool_row(const struct mm_work *work, uint32_t wave)
+{
+    return wave % work->pool_waves * work->wave_rows;
+}
+
+/* Rows of each tile but the last, when `rows` are cut into as few and as even tiles as can be. */
+MM_ANYWHERE uint32_t mm_even_tile_rows(const struct mm_work *work, uint32_t rows)
+{
+    const uint32_t tiles = MM_MAX(MM_CEIL_DIV(rows, work->tile_rows), 1U);
+    return MM_ROUND_UP(MM_CEIL_DIV(rows, tiles), (uint32_t)MM_TILE_ROW_UNIT);
+}
+
+/* The most that padding every expert to the busiest may make of `rows` and still pay. */
+MM_ANYWHERE uint32_t mm_padded_rows_limit(uint32_t rows, uint32_t slots)
+{
+    return rows + rows / 4 + 64 * slots;
+}
+
+MM_WORKER uint64_t mm_max_of_lanes(uint64_t value)
+{
+    for (int distance = MM_LANES / 2; distance > 0; distance /= 2) {
+        const uint64_t other = mm_from_lane64(value, mm_lane() ^ distance);
+        value = MM_MAX(value, other);
+    }
+    return value;
+}
+
+MM_WORKER void mm_count_traffic(uint64_t *counter, uint64_t amount)
+{
+    if (mm_lane() == 0)
+        mm_add_relaxed64(counter, amount, MM_SCOPE_DEVICE);
+}
+
+/* Waits until other workers of this rank bring `counter` to `wanted`. Any lane may call it alone.
+ */
+MM_WORKER bool mm_await_count(const struct mm_watch *watch, const uint32_t *counter,
+                              uint32_t wanted, enum mm_phase phase)
+{
+    struct mm_wait wait = {0, 0};
+    /* Orders what the counted workers wrote before this lane's reads. */
+    while (mm_load_acquire32(counter, MM_SCOPE_DEVICE) < wanted) {
+        if (!mm_keep_waiting(watch, &wait, MM_CAUSE_NO_PROGRESS,
+                             mm_path_to((uint32_t)MM_NO_PEER, 0, phase)))
+            return false;
+        /* A thousand warps polling one line would slow the loads of those still computing. */
+        mm_sleep_ns(MM_MIN(wait.polls * 32, 1024U));
+    }
+    return true;
+}
+
+/* Adds to a counter for the whole worker, and gives every lane the new total. */
+MM_WORKER uint32_t mm_report(uint32_t *counter, uint32_t amount)
+{
+    uint32_t total = 0;
+    mm_sync_lanes();
+    /* Orders this worker's writes before the count, and earlier reporters' before its reads. */
+    if (mm_lane() == 0)
+        total = mm_add_acq_rel32(counter, amount, MM_SCOPE_DEVICE) + amount;
+    mm_sync_lanes();
+    return mm_from_lane(total, 0);
+}
+
+/* Takes the next `amount` items of a list that the workers share. */
+MM_WORKER uint32_t mm_claim(uint32_t *cursor, uint32_t amount)
+{
+    uint32_t first = 0;
+    if (mm_lane() == 0)
+        first = mm_add_relaxed32(cursor, amount, MM_SCOPE_DEVICE);
+    return mm_from_lane(first, 0);
+}
+
+#endif

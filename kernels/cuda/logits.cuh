@@ -1,0 +1,77 @@
+/* The router's logits in float32: tokens times the router matrix, on tensor cores. */
+#ifndef MM_KERNELS_CUDA_LOGITS_CUH
+#define MM_KERNELS_CUDA_LOGITS_CUH
+
+#include "dispatch/work.h"
+#include "kernels/cuda/ptx.cuh"
+
+enum { LOGIT_WARPS = 8, LOGIT_EXPERTS = 32 };
+
+/* Eight channels of a row, or zeros past an edge. */
+MM_WORKER uint4 load_channels(const mm_bf16 *matrix, uint32_t row, uint32_t rows, uint32_t channel,
+                              uint32_t hidden)
+{
+    if (row >= rows || channel >= hidden)
+        return make_uint4(0, 0, 0, 0);
+    return __ldg((const uint4 *)(matrix + (size_t)row * hidden + channel));
+}
+
+/*
+ * A block takes TOKENS x 32 logits. Its warps share out the channels, then add up in a fixed order.
+ * A lane feeds the multiply eight neighbouring channels where it expects scattered ones, which
+ * changes no product as long as both operands do the same.
+ */
+template <uint32_t TOKENS>
+static __global__ void __launch_bounds__(LOGIT_WARPS *MM_LANES)
+    router_logits(const __grid_constant__ struct mm_work work, const mm_bf16 *router)
+{
+    __shared__ float totals[TOKENS][LOGIT_EXPERTS + 1];
+    const uint32_t warp = threadIdx.x / MM_LANES, row = mm_lane() / 4, quad = mm_lane() % 4;
+    const uint32_t expert_blocks = MM_CEIL_DIV(work.experts, LOGIT_EXPERTS);
+    const uint32_t first_token = blockIdx.x / expert_blocks * TOKENS;
+    const uint32_t first_expert = blockIdx.x % expert_blocks * LOGIT_EXPERTS;
+    float sums[TOKENS / 16][LOGIT_EXPERTS / 8][4] = {};
+
+#pragma unroll(64 / TOKENS)
+    for (uint32_t base = warp * 32; base < work.hidden; base += LOGIT_WARPS * 32) {
+        uint4 tokens[TOKENS / 8], experts[LOGIT_EXPERTS / 8];
+        MM_UNROLL
+        for (uint32_t part = 0; part < TOKENS / 8; part++)
+            tokens[part] = load_channels(mm_input_row(&work, 0), first_token + part * 8 + row,
+                                         work.tokens, base + quad * 8, work.hidden);
+        MM_UNROLL
+        for (uint32_t part = 0; part < LOGIT_EXPERTS / 8; part++)
+            experts[part] = load_channels(router, first_expert + part * 8 + row, work.experts,
+                                          base + quad * 8, work.hidden);
+        MM_UNROLL
+        for (uint32_t tile = 0; tile < TOKENS / 16; tile++) {
+            const uint4 upper = tokens[2 * tile], lower = tokens[2 * tile + 1];
+            const uint32_t left[2][4] = {{upper.x, lower.x, upper.y, lower.y},
+                                         {upper.z, lower.z, upper.w, lower.w}};
+            MM_UNROLL
+            for (uint32_t part = 0; part < LOGIT_EXPERTS / 8; part++) {
+                const uint32_t right[2][2] = {{experts[part].x, experts[part].y},
+                                              {experts[part].z, experts[part].w}};
+                mma_bf16(sums[tile][part], left[0], right[0]);
+                mma_bf16(sums[tile][part], left[1], right[1]);
+            }
+        }
+    }
+
+    for (uint32_t turn = 0; turn < LOGIT_WARPS; turn++) {
+        MM_UNROLL
+        for (uint32_t held = 0; warp == turn && held < TOKENS; held++) {
+            const uint32_t tile = held / 16, part = held / 4 % 4, corner = held % 4;
+            float *total =
+                &totals[tile * 16 + corner / 2 * 8 + row][part * 8 + quad * 2 + corner % 2];
+            *total = sums[tile][part][corner] + (turn ? *total : 0);
+        }
+        __syncthreads();
+    }
+    for (uint32_t token = warp; token < TOKENS; token += LOGIT_WARPS)
+        if (first_token + token < work.tokens && first_expert + mm_lane() < work.experts)
+            work.scores[(size_t)(first_token + token) * work.experts + first_expert + mm_lane()] =
+                totals[token][mm_lane()];
+}
+
+#endif

@@ -1,0 +1,81 @@
+/*
+ * The main loop for every GPU from sm_80: mma.sync on the same blocks, into the same accumulator
+ * layout. Its sizes fit an A100's shared memory, and 128 registers for every warp.
+ */
+enum { TILE_ROWS = 80, STAGES = 3 };
+
+#include "kernels/cuda/pipeline.cuh"
+
+enum { MATH_REGISTERS, LOADER_REGISTERS, SERVICE_REGISTERS };
+
+template <int ROLE> MM_WORKER void set_registers(void)
+{
+}
+
+MM_WORKER void fence_async_proxy(void)
+{
+}
+
+MM_WORKER void load_weights(struct stage *stage, uint64_t *, const char *from, bool,
+                            uint32_t loader)
+{
+    MM_UNROLL
+    for (uint32_t offset = 0; offset < MM_BLOCK_BYTES; offset += 16 * LOADER_THREADS)
+        copy_16_async(shared_address(stage->weights) + offset + 16 * loader,
+                      from + offset + 16 * loader, 16);
+}
+
+MM_WORKER void load_fragments(uint32_t fragments[4], uint32_t address)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
+                 : "r"(address)
+                 : "memory");
+}
+
+MM_WORKER void multiply_stage(const struct stage *stage, uint32_t rows, uint32_t warp,
+                              float sums[2][ACCUMULATORS])
+{
+    const uint32_t lane = mm_lane(), first_line = warp / 4 * 128 + warp % 4 * 16;
+    MM_UNROLL
+    for (uint32_t slice = 0; slice < 4; slice++) {
+        uint32_t weights[2][4];
+        MM_UNROLL
+        for (uint32_t half = 0; half < 2; half++)
+            load_fragments(weights[half], shared_address(stage->weights) +
+                                              mm_swizzled(first_line + half * 64 + lane % 16,
+                                                          2 * slice + lane / 16));
+        MM_UNROLL
+        for (uint32_t first = 0; first < TILE_ROWS; first += 16) {
+            if (first >= rows)
+                break;
+            uint32_t tokens[4];
+            load_fragments(tokens, shared_address(stage->tokens) +
+                                       mm_swizzled(first + lane / 16 * 8 + lane % 8,
+                                                   2 * slice + lane / 8 % 2));
+            MM_UNROLL
+            for (uint32_t half = 0; half < 2; half++) {
+                mma_bf16(&sums[half][first / 2], weights[half], &tokens[0]);
+                mma_bf16(&sums[half][first / 2 + 4], weights[half], &tokens[2]);
+            }
+        }
+    }
+}
+
+MM_WORKER void multiply(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
+                        uint32_t rows, uint32_t warp, float sums[2][ACCUMULATORS])
+{
+    MM_UNROLL
+    for (uint32_t index = 0; index < ACCUMULATORS; index++)
+        sums[0][index] = sums[1][index] = 0;
+    for (uint32_t step = 0; step < steps; step++) {
+        barrier_wait(&pipe->stage_full[place->slot], place->lap);
+        multiply_stage(&pipe->stages[place->slot], rows, warp, sums);
+        barrier_arrive_as_warp(&pipe->stage_empty[place->slot]);
+        ring_advance(place, STAGES);
+    }
+}
+
+#define MM_EXPERT_OPS mm_mma_experts
+#define MM_MAIN_LOOP "mma"
+#include "kernels/cuda/launch.cuh"

@@ -1,0 +1,75 @@
+/* What computes a layer, behind two tables: the protocol's steps, and the experts' GEMMs. */
+#ifndef MM_KERNELS_ENGINE_H
+#define MM_KERNELS_ENGINE_H
+
+#include "dispatch/layout.h"
+
+MM_BEGIN_C
+
+/* One projection of several experts, in the form that their mm_expert_ops chose. */
+struct mm_matrices {
+    char *first;
+    uint64_t bytes_each;
+};
+
+/* All on the device. */
+struct mm_weights {
+    struct mm_matrices routed[2]; /* by enum mm_projection */
+    struct mm_matrices shared[2];
+    mm_bf16 *router;
+    float *bias;
+    mm_bf16 *shared_gate;
+};
+
+/* One rank, as its kernels need it. */
+struct mm_engine {
+    struct mm_device device;
+    struct mm_model model;
+    struct mm_transport *transport;
+    struct mm_work work;
+    int blocks;  /* SMs for the kernels that wait, one block each */
+    void *state; /* the expert ops' own */
+};
+
+/* An expert's matrices on the host, in Hugging Face's shapes. */
+struct mm_expert_source {
+    const mm_bf16 *gate, *up, *down;
+    int hidden, intermediate;
+};
+
+struct mm_expert_ops {
+    const char *name;
+    struct mm_tiling tiling;
+    bool uses_host; /* so a graph cannot replay it */
+    uint64_t (*matrix_bytes)(enum mm_projection projection, int hidden, int intermediate);
+    enum mm_status (*store)(const struct mm_expert_source *source, void *up, void *down);
+    /* Loads its kernels and allocates, so that no call has to while another rank spins. */
+    enum mm_status (*open)(struct mm_engine *engine);
+    void (*close)(struct mm_engine *engine);
+    /* The experts alone, between a dispatch and a combine. */
+    enum mm_status (*compute)(struct mm_engine *engine, const struct mm_weights *weights,
+                              mm_stream stream);
+    /* Dispatch, experts and combine. NULL if it cannot. */
+    enum mm_status (*run_fused)(struct mm_engine *engine, const struct mm_weights *weights,
+                                mm_stream stream);
+};
+
+struct mm_step_ops {
+    enum mm_status (*open)(const struct mm_engine *engine);
+    /* Starts a call. Without `weights`, routing is given and no shared expert runs. */
+    enum mm_status (*route)(const struct mm_engine *engine, const struct mm_weights *weights,
+                            bool by_model, mm_stream stream);
+    enum mm_status (*run_leg)(const struct mm_engine *engine, enum mm_leg leg, unsigned halves,
+                              mm_stream stream);
+    enum mm_status (*audit)(const struct mm_engine *engine, uint64_t *digest, mm_stream stream);
+    /* The buffers of the last call, or of both parities. */
+    enum mm_status (*poison)(const struct mm_engine *engine, bool both, mm_stream stream);
+};
+
+extern const struct mm_step_ops mm_cpu_steps, mm_cuda_steps;
+extern const struct mm_expert_ops mm_openblas_experts, mm_cublas_experts;
+extern const struct mm_expert_ops mm_wgmma_experts, mm_mma_experts;
+
+MM_END_C
+
+#endif

@@ -1,0 +1,169 @@
+#include "layer/config.h"
+
+#include "base/hash.h"
+
+#include <string.h>
+
+#define DEFAULT_TIMEOUT_S 10.0
+
+enum { OLDEST_CAPABILITY = 80, WGMMA_CAPABILITY = 90 };
+
+static_assert((int)MINIMOE_COMM_FAILED == (int)MM_COMM_FAILED &&
+                  (int)MINIMOE_SCORING_SIGMOID == (int)MM_SCORING_SIGMOID &&
+                  (int)MINIMOE_MODE_THROUGHPUT == (int)MM_MODE_THROUGHPUT,
+              "the public enums are cast to the internal ones");
+
+enum mm_status mm_read_sized(const char *name, const void *given, size_t least, void *known,
+                             size_t known_size)
+{
+    const size_t size = given ? *(const size_t *)given : 0;
+    if (size < least)
+        return mm_fail(MM_BAD_INPUT, "the %s has size %zu; set it to sizeof(%s)", name, size, name);
+    for (size_t byte = known_size; byte < size; byte++)
+        if (((const char *)given)[byte] != 0)
+            return mm_fail(MM_BAD_INPUT, "the %s sets a field that this library lacks; upgrade it",
+                           name);
+    memset(known, 0, known_size);
+    memcpy(known, given, MM_MIN(size, known_size));
+    return MM_OK;
+}
+
+static struct mm_model model_of(const minimoe_config *given)
+{
+    const int groups = given->groups ? given->groups : 1;
+    return (struct mm_model){
+        .hidden = given->hidden,
+        .intermediate = given->intermediate,
+        .experts = given->experts,
+        .top_k = given->top_k,
+        .shared_intermediate = given->shared_intermediate,
+        .scoring = (enum mm_scoring)given->scoring,
+        .groups = groups,
+        .top_groups = given->top_groups ? given->top_groups : groups,
+        .group_score_experts = given->group_score_experts ? given->group_score_experts : 2,
+        .routed_scale = given->routed_scale != 0 ? given->routed_scale : 1,
+        .normalize = given->normalize != 0,
+        .shared_gate = given->shared_gate != 0 && given->shared_intermediate > 0,
+    };
+}
+
+static enum mm_status check_numbers(const minimoe_config *given, int rank, int ranks)
+{
+    MM_TRY(mm_check_range("the number of ranks", ranks, 1, MM_MAX_RANKS));
+    MM_TRY(mm_check_range("the rank", rank, 0, ranks - 1));
+    MM_TRY(mm_check_range("the most tokens of a rank", given->max_tokens, 0, MM_MAX_RANK_TOKENS));
+    MM_TRY(mm_check_range("the device", (int)given->device, 0, MINIMOE_DEVICE_CUDA));
+    MM_TRY(mm_check_range("the kernel", (int)given->kernel, 0, MINIMOE_KERNEL_CUBLAS));
+    MM_TRY(mm_check_range("the mode", (int)given->mode, 0, MINIMOE_MODE_THROUGHPUT));
+    MM_TRY(mm_check_range("the main loop", (int)given->main_loop, 0, MINIMOE_MAIN_LOOP_MMA));
+    MM_TRY(mm_check_range("the number of waves", given->waves, 0, MM_MAX_RANK_TOKENS));
+    return mm_check_range("the number of SMs", given->sms, 0, UINT16_MAX);
+}
+
+static enum mm_status choose_kernels(struct mm_config *config)
+{
+    const minimoe_config *given = &config->given;
+    if (given->device == MINIMOE_DEVICE_CPU) {
+        if (given->kernel == MINIMOE_KERNEL_CUBLAS)
+            return mm_fail(MM_BAD_INPUT,
+                           "the cublas kernel needs a GPU; on the CPU use fused or split");
+        config->steps = &mm_cpu_steps;
+        config->experts = &mm_openblas_experts;
+        return MM_OK;
+    }
+#if MM_WITH_CUDA
+    config->device = (struct mm_device){MM_DEVICE_CUDA, given->gpu};
+    config->steps = &mm_cuda_steps;
+    if (given->kernel == MINIMOE_KERNEL_CUBLAS)
+        config->experts = &mm_cublas_experts;
+    else
+        config->experts =
+            given->main_loop == MINIMOE_MAIN_LOOP_MMA ? &mm_mma_experts : &mm_wgmma_experts;
+    return MM_OK;
+#else
+    return mm_device_use((struct mm_device){MM_DEVICE_CUDA, given->gpu}); /* says why not */
+#endif
+}
+
+enum mm_status mm_config_read(const minimoe_config *given, int rank, int ranks,
+                              struct mm_config *config)
+{
+    *config = (struct mm_config){0};
+    MM_TRY(mm_read_sized("minimoe_config", given, offsetof(minimoe_config, transport_settings),
+                         &config->given, sizeof config->given));
+    given = &config->given;
+    if (given->timeout_s == 0)
+        config->given.timeout_s = DEFAULT_TIMEOUT_S;
+    config->model = model_of(given);
+    MM_TRY(mm_model_validate(&config->model));
+    MM_TRY(check_numbers(given, rank, ranks));
+    MM_TRY(mm_placement_create(given->experts, ranks, given->rank_first_slot, given->slot_expert,
+                               &config->placement));
+    const int64_t shape[] = {given->hidden, given->intermediate, given->experts,
+                             given->shared_intermediate, config->model.shared_gate};
+    config->weights_hash =
+        mm_hash_bytes(mm_placement_hash(&config->placement), shape, sizeof shape);
+    return choose_kernels(config);
+}
+
+void mm_config_destroy(struct mm_config *config)
+{
+    mm_placement_destroy(&config->placement);
+}
+
+enum mm_status mm_config_use_device(struct mm_config *config)
+{
+#if MM_WITH_CUDA
+    if (config->device.kind == MM_DEVICE_CUDA) {
+        int gpus;
+        struct mm_gpu gpu;
+        MM_TRY(mm_gpu_count(&gpus));
+        MM_TRY(mm_gpu_describe(config->device.ordinal, &gpu));
+        if (gpu.capability < OLDEST_CAPABILITY)
+            return mm_fail(MM_UNAVAILABLE, "%s is sm_%d and the kernels need sm_%d; use the CPU",
+                           gpu.name, gpu.capability, OLDEST_CAPABILITY);
+        if (config->experts == &mm_wgmma_experts && gpu.capability != WGMMA_CAPABILITY) {
+            if (config->given.main_loop == MINIMOE_MAIN_LOOP_WGMMA)
+                return mm_fail(MM_UNAVAILABLE,
+                               "the wgmma main loop needs sm_%d and %s is sm_%d; use mma",
+                               WGMMA_CAPABILITY, gpu.name, gpu.capability);
+            config->experts = &mm_mma_experts;
+        }
+    }
+#endif
+    return mm_device_use(config->device);
+}
+
+enum mm_status mm_config_lay_out(const struct mm_config *config, int rank, struct mm_work *work,
+                                 struct mm_transport_config *transport,
+                                 struct mm_transport_needs *needs)
+{
+    const minimoe_config *given = &config->given;
+    const int ranks = config->placement.ranks;
+    if (!given->transport)
+        return mm_fail(MM_BAD_INPUT, "the config names no transport; give one, such as gda");
+    *transport = (struct mm_transport_config){
+        .name = given->transport, .settings = given->transport_settings, .device = config->device};
+    MM_TRY(mm_transport_needs(transport, ranks, needs));
+    if (needs->by_exchange && given->kernel == MINIMOE_KERNEL_FUSED)
+        return mm_fail(MM_BAD_INPUT,
+                       "the host drives %s, so it cannot run inside the fused kernel; use split",
+                       given->transport);
+
+    const struct mm_layout_request request = {
+        .model = &config->model,
+        .placement = &config->placement,
+        .rank = rank,
+        .max_tokens = given->max_tokens,
+        .mode = (enum mm_mode)given->mode,
+        .waves = given->waves,
+        .fused = given->kernel == MINIMOE_KERNEL_FUSED,
+        .tiling = config->experts->tiling,
+        .transport = *needs,
+    };
+    MM_TRY(mm_layout_plan(&request, work));
+    transport->window_bytes = work->at.end;
+    transport->inject_from_offset = work->at.token_rows;
+    mm_layout_leg_limits(work, &transport->exchange_bytes, &transport->exchange_messages);
+    return mm_transport_needs(transport, ranks, needs);
+}

@@ -1,0 +1,225 @@
+/* A layer's set-up and tear-down. */
+#include "base/hash.h"
+#include "layer/layer.h"
+#include "layer/weights.h"
+
+#include <stdlib.h>
+
+enum { JOBS_A_BLOCK_IN_A_ROUND = 3, DEFAULT_CONNECTIONS = 8, MOST_CONNECTIONS = 32 };
+
+const char *minimoe_last_error(void)
+{
+    return mm_error_message();
+}
+
+static enum mm_status measure(const struct mm_config *config, int rank, uint64_t *buffer_bytes,
+                              uint64_t *weight_bytes)
+{
+    struct mm_work work;
+    struct mm_transport_config transport;
+    struct mm_transport_needs needs;
+    struct mm_weights weights;
+    MM_TRY(mm_config_lay_out(config, rank, &work, &transport, &needs));
+    *buffer_bytes = work.at.end + needs.bytes + mm_layout_bind(&config->placement, NULL, &work);
+    *weight_bytes = mm_weights_bind(config, rank, NULL, &weights);
+    return MM_OK;
+}
+
+minimoe_status minimoe_memory_needed(const minimoe_config *config, int rank, int ranks,
+                                     uint64_t *buffer_bytes, uint64_t *weight_bytes)
+{
+    struct mm_config read;
+    enum mm_status status = mm_config_read(config, rank, ranks, &read);
+    if (status == MM_OK)
+        status = measure(&read, rank, buffer_bytes, weight_bytes);
+    mm_config_destroy(&read);
+    return (minimoe_status)status;
+}
+
+static enum mm_status allocate(minimoe_layer *layer, const minimoe_config *given,
+                               struct mm_transport_config *transport)
+{
+    struct mm_config *config = &layer->config;
+    const struct mm_placement *placement = &config->placement;
+    struct mm_work *work = &layer->engine.work;
+    MM_TRY(mm_config_read(given, layer->group.rank, layer->group.size, config));
+    MM_TRY(mm_config_use_device(config));
+    MM_TRY(mm_config_lay_out(config, layer->group.rank, work, transport, &layer->needs));
+    layer->engine.device = config->device;
+    layer->engine.model = config->model;
+    MM_TRY(mm_watch_create(config->device, config->given.timeout_s, &layer->watch));
+
+    const uint64_t bytes = mm_layout_bind(placement, NULL, work);
+    layer->buffer_bytes = bytes + work->at.end + layer->needs.bytes;
+    MM_TRY(mm_device_alloc(config->device, bytes, (void **)&layer->block));
+    mm_layout_bind(placement, layer->block, work);
+    MM_TRY(mm_device_copy(config->device, work->first_home, placement->first_home,
+                          (work->experts + 1) * sizeof *work->first_home));
+    return mm_device_copy(config->device, work->homes, placement->homes,
+                          placement->first_home[work->experts] * sizeof *work->homes);
+}
+
+/* The lowest rank whose value differs from rank 0's, or 0. */
+static enum mm_status find_dissenter(const struct mm_group *group, uint64_t mine, int *dissenter)
+{
+    uint64_t all[group->size];
+    MM_TRY(mm_group_gather(group, &mine, all, sizeof mine));
+    *dissenter = 0;
+    for (int rank = group->size - 1; rank > 0; rank--)
+        if (all[rank] != all[0])
+            *dissenter = rank;
+    return MM_OK;
+}
+
+/* Ranks write at offsets that they work out for each other, so they must work out the same. */
+static enum mm_status check_ranks_agree(const minimoe_layer *layer)
+{
+    const struct mm_work *work = &layer->engine.work;
+    const int64_t shape[] = {work->top_k,           layer->config.given.max_tokens,
+                             work->waves,           work->packet_tokens,
+                             work->channels,        work->sums_results,
+                             (int64_t)work->at.end, layer->config.given.kernel};
+    int dissenter;
+    MM_TRY(find_dissenter(&layer->group,
+                          mm_hash_bytes(layer->config.weights_hash, shape, sizeof shape),
+                          &dissenter));
+    if (dissenter)
+        return mm_fail(MM_BAD_INPUT,
+                       "rank %d was given another model, placement, kernel, mode or token limit "
+                       "than rank 0; give all ranks the same",
+                       dissenter);
+    return MM_OK;
+}
+
+/* The size of this rank's node, if loads and stores reach an aligned run of ranks and no other. */
+static uint32_t node_size(const minimoe_layer *layer)
+{
+    const int rank = layer->group.rank, ranks = layer->group.size;
+    int size = 0, first = rank, last = rank;
+    for (int peer = 0; peer < ranks; peer++) {
+        if (peer != rank && mm_transport_is_wire(layer->engine.transport, peer))
+            continue;
+        size++;
+        first = MM_MIN(first, peer);
+        last = MM_MAX(last, peer);
+    }
+    const bool regular = size > 1 && size < ranks && size <= MM_MAX_NODE_RANKS &&
+                         last - first + 1 == size && first % size == 0;
+    return regular ? (uint32_t)size : 0;
+}
+
+static enum mm_status agree_on_forwarding(minimoe_layer *layer)
+{
+    struct mm_work *work = &layer->engine.work;
+    const uint32_t size = work->sums_results ? node_size(layer) : 0;
+    int dissenter;
+    MM_TRY(find_dissenter(&layer->group, size, &dissenter));
+    work->node_ranks = dissenter ? 0 : size;
+    return MM_OK;
+}
+
+/* Streams beyond the GPU's connections share a hardware queue, where one rank blocks another. */
+static enum mm_status check_connections(int process_ranks)
+{
+    const char *text = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    const long asked = text ? strtol(text, NULL, 10) : DEFAULT_CONNECTIONS;
+    const long connections = MM_MIN(asked, MOST_CONNECTIONS);
+    if (process_ranks > MM_MAX(connections, 1))
+        return mm_fail(MM_UNAVAILABLE,
+                       "%d ranks of one process share a GPU that runs %ld streams at once; use "
+                       "fewer ranks, or set CUDA_DEVICE_MAX_CONNECTIONS (at most %d)",
+                       process_ranks, connections, MOST_CONNECTIONS);
+    return MM_OK;
+}
+
+/* Every block that waits takes at most one SM, so all ranks' blocks fit if their shares do. */
+static enum mm_status share_out_sms(minimoe_layer *layer)
+{
+    const struct mm_transport_place place = mm_transport_place(layer->engine.transport);
+    struct mm_work *work = &layer->engine.work;
+    struct mm_gpu gpu;
+    MM_TRY(mm_gpu_describe(layer->config.device.ordinal, &gpu));
+    MM_TRY(check_connections(place.gpu_process_ranks));
+    const int asked = layer->config.given.sms;
+    const int sms = MM_MAX(asked ? asked : gpu.sms / place.gpu_ranks, place.nic_sms + 1);
+    if (asked && asked < sms)
+        return mm_fail(MM_BAD_INPUT, "a rank has %d SMs and its NIC takes %d; give it at least %d",
+                       asked, place.nic_sms, sms);
+    if (sms * place.gpu_ranks > gpu.sms)
+        return mm_fail(MM_UNAVAILABLE,
+                       "%d ranks of %d SMs each need %d SMs and %s has %d; use fewer ranks or SMs",
+                       place.gpu_ranks, sms, sms * place.gpu_ranks, gpu.name, gpu.sms);
+    layer->engine.blocks = sms - place.nic_sms;
+    const uint32_t round_jobs = JOBS_A_BLOCK_IN_A_ROUND * (uint32_t)layer->engine.blocks;
+    work->round_tiles =
+        MM_MAX(work->round_tiles, MM_CEIL_DIV(round_jobs, work->routed.columns[MM_UP]));
+    return MM_OK;
+}
+
+static enum mm_status open_kernels(minimoe_layer *layer)
+{
+    layer->engine.work.window = mm_transport_link(layer->engine.transport)->window;
+    if (layer->config.device.kind == MM_DEVICE_CUDA)
+        MM_TRY(share_out_sms(layer));
+    MM_TRY(layer->config.steps->open(&layer->engine));
+    return layer->config.experts->open(&layer->engine);
+}
+
+static enum mm_status set_up(minimoe_layer *layer, const minimoe_config *given)
+{
+    const struct mm_group *group = &layer->group;
+    struct mm_transport_config transport;
+    MM_TRY(mm_group_agree(group, allocate(layer, given, &transport)));
+    MM_TRY(check_ranks_agree(layer));
+    MM_TRY(mm_transport_create(&transport, group, &layer->watch, &layer->engine.transport));
+    MM_TRY(agree_on_forwarding(layer));
+    return mm_group_agree(group, open_kernels(layer));
+}
+
+static enum mm_status read_group(const minimoe_group *given, struct mm_group *group)
+{
+    minimoe_group known;
+    MM_TRY(mm_read_sized("minimoe_group", given, offsetof(minimoe_group, all_to_all), &known,
+                         sizeof known));
+    MM_TRY(mm_check_range("the number of ranks", known.ranks, 1, MM_MAX_RANKS));
+    if (!known.all_gather)
+        return mm_fail(MM_BAD_INPUT, "the group has no all_gather; give one");
+    *group = (struct mm_group){known.rank,       known.ranks,      known.context,
+                               known.all_gather, known.all_to_all, known.all_to_all_on_gpu != 0};
+    return MM_OK;
+}
+
+minimoe_status minimoe_create(const minimoe_config *config, const minimoe_group *group,
+                              minimoe_layer **layer)
+{
+    *layer = calloc(1, sizeof **layer);
+    if (!*layer)
+        return mm_fail(MINIMOE_UNAVAILABLE, "there is no memory for a layer");
+    enum mm_status status = read_group(group, &(*layer)->group);
+    if (status == MM_OK)
+        status = set_up(*layer, config);
+    if (status != MM_OK) {
+        char cause[MM_MESSAGE_BYTES];
+        snprintf(cause, sizeof cause, "%s", mm_error_message());
+        minimoe_destroy(*layer);
+        *layer = NULL;
+        mm_set_error_message("%s", cause);
+    }
+    return (minimoe_status)status;
+}
+
+void minimoe_destroy(minimoe_layer *layer)
+{
+    if (!layer)
+        return;
+    const struct mm_device device = layer->config.device;
+    if (layer->engine.transport)
+        mm_transport_destroy(layer->engine.transport);
+    if (layer->engine.state)
+        layer->config.experts->close(&layer->engine);
+    mm_device_free(device, layer->block);
+    mm_watch_destroy(device, &layer->watch);
+    mm_config_destroy(&layer->config);
+    free(layer->description);
+    free(layer);
+}

@@ -1,0 +1,19 @@
+#ifndef MM_LAYER_LAYER_H
+#define MM_LAYER_LAYER_H
+
+#include "layer/config.h"
+
+struct minimoe_layer {
+    struct mm_config config;
+    struct mm_group group;
+    struct mm_watch watch;
+    struct mm_transport_needs needs;
+    struct mm_engine engine;
+    char *block; /* the buffers outside the window */
+    uint64_t buffer_bytes;
+    bool dispatched; /* and not yet combined */
+    bool checking;
+    char *description;
+};
+
+#endif

@@ -1,0 +1,131 @@
+#include "layer/weights.h"
+
+#include <stdlib.h>
+
+uint64_t mm_weights_bind(const struct mm_config *config, int rank, char *block,
+                         struct mm_weights *weights)
+{
+    const struct mm_model *model = &config->model;
+    const uint64_t slots = (uint64_t)mm_placement_slots(&config->placement, rank);
+    uint64_t end = 0;
+    for (enum mm_projection projection = MM_UP; projection <= MM_DOWN; projection++) {
+        const uint64_t routed =
+            config->experts->matrix_bytes(projection, model->hidden, model->intermediate);
+        const uint64_t shared =
+            config->experts->matrix_bytes(projection, model->hidden, model->shared_intermediate);
+        weights->routed[projection] =
+            (struct mm_matrices){mm_carve(block, &end, slots, routed), routed};
+        weights->shared[projection] =
+            (struct mm_matrices){mm_carve(block, &end, 1, shared), shared};
+    }
+    weights->router = mm_carve(block, &end, model->experts, model->hidden * sizeof(mm_bf16));
+    weights->bias = mm_carve(block, &end, model->experts, sizeof(float));
+    weights->shared_gate = mm_carve(block, &end, model->hidden, sizeof(mm_bf16));
+    return end;
+}
+
+static enum mm_status allocate(minimoe_weights *weights, const minimoe_config *given, int ranks)
+{
+    struct mm_config *config = &weights->config;
+    MM_TRY(mm_config_read(given, weights->rank, ranks, config));
+    MM_TRY(mm_config_use_device(config));
+    const uint64_t bytes = mm_weights_bind(config, weights->rank, NULL, &weights->on_device);
+    MM_TRY(mm_device_alloc(config->device, bytes, (void **)&weights->block));
+    mm_weights_bind(config, weights->rank, weights->block, &weights->on_device);
+    return MM_OK;
+}
+
+minimoe_status minimoe_weights_create(const minimoe_config *config, int rank, int ranks,
+                                      minimoe_weights **weights)
+{
+    *weights = calloc(1, sizeof **weights);
+    if (!*weights)
+        return mm_fail(MINIMOE_UNAVAILABLE, "rank %d is out of memory", rank);
+    (*weights)->rank = rank;
+    const enum mm_status status = allocate(*weights, config, ranks);
+    if (status != MM_OK) {
+        minimoe_weights_destroy(*weights);
+        *weights = NULL;
+    }
+    return (minimoe_status)status;
+}
+
+void minimoe_weights_destroy(minimoe_weights *weights)
+{
+    if (!weights)
+        return;
+    mm_device_free(weights->config.device, weights->block);
+    mm_config_destroy(&weights->config);
+    free(weights);
+}
+
+int minimoe_weights_slots(const minimoe_weights *weights)
+{
+    return mm_placement_slots(&weights->config.placement, weights->rank);
+}
+
+int minimoe_weights_expert(const minimoe_weights *weights, int slot)
+{
+    const struct mm_placement *placement = &weights->config.placement;
+    if (slot < 0 || slot >= minimoe_weights_slots(weights))
+        return -1;
+    return placement->slot_expert[placement->rank_first_slot[weights->rank] + slot];
+}
+
+static enum mm_status store(const minimoe_weights *weights, const struct mm_matrices matrices[2],
+                            int slot, int slots, struct mm_expert_source source)
+{
+    if (slot < 0 || slot >= slots)
+        return mm_fail(MM_BAD_INPUT, "rank %d has %d such experts, so it has no slot %d",
+                       weights->rank, slots, slot);
+    if (!source.gate || !source.up || !source.down)
+        return mm_fail(MM_BAD_INPUT, "an expert lacks a matrix; give gate, up and down");
+    MM_TRY(mm_device_use(weights->config.device));
+    return weights->config.experts->store(
+        &source, matrices[MM_UP].first + slot * matrices[MM_UP].bytes_each,
+        matrices[MM_DOWN].first + slot * matrices[MM_DOWN].bytes_each);
+}
+
+minimoe_status minimoe_weights_set_expert(minimoe_weights *weights, int slot, const void *gate,
+                                          const void *up, const void *down)
+{
+    const struct mm_model *model = &weights->config.model;
+    return (minimoe_status)store(
+        weights, weights->on_device.routed, slot, minimoe_weights_slots(weights),
+        (struct mm_expert_source){gate, up, down, model->hidden, model->intermediate});
+}
+
+minimoe_status minimoe_weights_set_shared(minimoe_weights *weights, const void *gate,
+                                          const void *up, const void *down)
+{
+    const struct mm_model *model = &weights->config.model;
+    return (minimoe_status)store(
+        weights, weights->on_device.shared, 0, model->shared_intermediate > 0,
+        (struct mm_expert_source){gate, up, down, model->hidden, model->shared_intermediate});
+}
+
+static enum mm_status store_router(minimoe_weights *weights, const void *router, const float *bias,
+                                   const void *shared_gate)
+{
+    const struct mm_model *model = &weights->config.model;
+    const struct mm_device device = weights->config.device;
+    const struct mm_weights *to = &weights->on_device;
+    const size_t row_bytes = model->hidden * sizeof(mm_bf16);
+    if (!router || (model->shared_gate && !shared_gate))
+        return mm_fail(MM_BAD_INPUT, "the model needs its %s; pass it",
+                       router ? "shared gate" : "router matrix");
+    MM_TRY(mm_device_use(device));
+    MM_TRY(mm_device_copy(device, to->router, router, model->experts * row_bytes));
+    if (bias)
+        MM_TRY(mm_device_copy(device, to->bias, bias, model->experts * sizeof *bias));
+    if (shared_gate)
+        MM_TRY(mm_device_copy(device, to->shared_gate, shared_gate, row_bytes));
+    weights->has_router = true;
+    return MM_OK;
+}
+
+minimoe_status minimoe_weights_set_router(minimoe_weights *weights, const void *router,
+                                          const float *bias, const void *shared_gate)
+{
+    return (minimoe_status)store_router(weights, router, bias, shared_gate);
+}

@@ -1,0 +1,18 @@
+#ifndef MM_LAYER_WEIGHTS_H
+#define MM_LAYER_WEIGHTS_H
+
+#include "layer/config.h"
+
+struct minimoe_weights {
+    struct mm_config config;
+    int rank;
+    char *block;
+    struct mm_weights on_device;
+    bool has_router;
+};
+
+/* Points `weights` into `block`, and gives its size. NULL only measures. */
+uint64_t mm_weights_bind(const struct mm_config *config, int rank, char *block,
+                         struct mm_weights *weights);
+
+#endif

@@ -1,0 +1,256 @@
+#include "tests/layer/rig.h"
+
+#include "base/hash.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { INPUT = -10, ROUTER, BIAS, SHARED_GATE, ROUTING };
+
+static void *allocate(size_t count, size_t bytes)
+{
+    void *memory = calloc(count + 1, bytes);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+static float uniform(const struct rig *rig, int64_t tensor, size_t index)
+{
+    return (float)(mm_hash(mm_hash(rig->seed, (uint64_t)tensor), index) >> 40) / (1 << 23) - 1;
+}
+
+/* Scaled so that a product over `depth` values is of order 1. */
+static void generate(const struct rig *rig, int64_t tensor, size_t count, int depth,
+                     mm_bf16 *values)
+{
+    const float scale = sqrtf(3.0F / (float)depth);
+    for (size_t index = 0; index < count; index++)
+        values[index] = mm_bf16_from_float(uniform(rig, tensor, index) * scale);
+}
+
+static enum mm_status fetch_expert(void *context, int expert, mm_bf16 *gate, mm_bf16 *up,
+                                   mm_bf16 *down)
+{
+    const struct rig *rig = context;
+    const int hidden = rig->config.hidden;
+    const int inner =
+        expert == MM_SHARED_EXPERT ? rig->config.shared_intermediate : rig->config.intermediate;
+    generate(rig, 3LL * expert + 3, (size_t)hidden * inner, hidden, gate);
+    generate(rig, 3LL * expert + 4, (size_t)hidden * inner, hidden, up);
+    generate(rig, 3LL * expert + 5, (size_t)hidden * inner, inner, down);
+    return MM_OK;
+}
+
+static enum mm_status fetch_router(void *context, mm_bf16 *router, float *bias, mm_bf16 *gate)
+{
+    const struct rig *rig = context;
+    const minimoe_config *config = &rig->config;
+    generate(rig, ROUTER, (size_t)config->experts * config->hidden, config->hidden, router);
+    generate(rig, SHARED_GATE, (size_t)config->hidden, config->hidden, gate);
+    for (int expert = 0; expert < config->experts; expert++)
+        bias[expert] =
+            config->scoring == MINIMOE_SCORING_SIGMOID ? uniform(rig, BIAS, expert) / 8 : 0;
+    return MM_OK;
+}
+
+struct rig rig_default(struct mm_device device, int ranks, int tokens)
+{
+    struct rig rig = {
+        .config = {.size = sizeof(minimoe_config),
+                   .hidden = 128,
+                   .intermediate = 64,
+                   .experts = 8,
+                   .top_k = 3,
+                   .normalize = 1,
+                   .routed_scale = 1,
+                   .groups = 1,
+                   .top_groups = 1,
+                   .group_score_experts = 2,
+                   .max_tokens = tokens,
+                   .device =
+                       device.kind == MM_DEVICE_CUDA ? MINIMOE_DEVICE_CUDA : MINIMOE_DEVICE_CPU,
+                   .timeout_s = device.kind == MM_DEVICE_CUDA ? 2 : 60,
+                   .transport = "p2p"},
+        .ranks = ranks,
+        .routing = RIG_MESSY,
+        .calls = 3,
+    };
+    for (int rank = 0; rank < ranks; rank++)
+        rig.tokens[rank] = tokens;
+    return rig;
+}
+
+void rig_fill(struct rig *rig)
+{
+    const minimoe_config *config = &rig->config;
+    rig->total = 0;
+    for (int rank = 0; rank < rig->ranks; rank++)
+        rig->total += (size_t)rig->tokens[rank];
+    const size_t choices = rig->total * config->top_k;
+    rig->input = allocate(rig->total * config->hidden, sizeof *rig->input);
+    rig->output = allocate(rig->total * config->hidden, sizeof *rig->output);
+    rig->experts = allocate(choices, sizeof *rig->experts);
+    rig->weights = allocate(choices, sizeof *rig->weights);
+    generate(rig, INPUT, rig->total * config->hidden, 1, rig->input);
+    for (size_t index = 0; index < choices; index++) {
+        const int32_t drawn = (int32_t)(mm_hash(rig->seed, index) % (config->experts + 1U)) - 1;
+        rig->experts[index] = rig->routing == RIG_ONE_HOT ? 0 : drawn;
+        rig->weights[index] =
+            rig->experts[index] < 0 ? NAN : 0.6F + uniform(rig, ROUTING, index) / 2;
+    }
+}
+
+void rig_free(struct rig *rig)
+{
+    free(rig->input);
+    free(rig->output);
+    free(rig->experts);
+    free(rig->weights);
+}
+
+static enum mm_status load_weights(const struct rig_rank *rank)
+{
+    const minimoe_config *config = &rank->rig->config;
+    const size_t values =
+        (size_t)config->hidden *
+        MM_MAX(config->experts, MM_MAX(config->intermediate, config->shared_intermediate));
+    mm_bf16 *gate = allocate(3 * values, sizeof *gate), *up = gate + values, *down = up + values;
+    float bias[config->experts];
+    fetch_router(rank->rig, gate, bias, up);
+    minimoe_status status = minimoe_weights_set_router(rank->weights, gate, bias, up);
+    for (int slot = 0; !status && slot < minimoe_weights_slots(rank->weights); slot++) {
+        fetch_expert(rank->rig, minimoe_weights_expert(rank->weights, slot), gate, up, down);
+        status = minimoe_weights_set_expert(rank->weights, slot, gate, up, down);
+    }
+    if (!status && config->shared_intermediate) {
+        fetch_expert(rank->rig, MM_SHARED_EXPERT, gate, up, down);
+        status = minimoe_weights_set_shared(rank->weights, gate, up, down);
+    }
+    free(gate);
+    return (enum mm_status)status;
+}
+
+enum mm_status rig_upload(const struct rig_rank *rank)
+{
+    const struct rig *rig = rank->rig;
+    const size_t hidden = rig->config.hidden, top_k = rig->config.top_k;
+    MM_TRY(mm_device_copy(rank->device, minimoe_input(rank->layer),
+                          rig->input + rank->first * hidden,
+                          rank->tokens * hidden * sizeof *rig->input));
+    MM_TRY(mm_device_copy(rank->device, minimoe_topk_experts(rank->layer),
+                          rig->experts + rank->first * top_k,
+                          rank->tokens * top_k * sizeof *rig->experts));
+    return mm_device_copy(rank->device, minimoe_topk_weights(rank->layer),
+                          rig->weights + rank->first * top_k,
+                          rank->tokens * top_k * sizeof *rig->weights);
+}
+
+enum mm_status rig_download(const struct rig_rank *rank)
+{
+    struct rig *rig = rank->rig;
+    const size_t hidden = rig->config.hidden, top_k = rig->config.top_k;
+    const char *json;
+    RIG_TRY(minimoe_wait(rank->layer, rank->stream));
+    RIG_TRY(minimoe_describe(rank->layer, &json));
+    snprintf(rig->description[rank->group->rank], sizeof rig->description[0], "%s", json);
+    MM_TRY(mm_device_copy(rank->device, rig->experts + rank->first * top_k,
+                          minimoe_topk_experts(rank->layer),
+                          rank->tokens * top_k * sizeof *rig->experts));
+    return mm_device_copy(rank->device, rig->output + rank->first * hidden,
+                          minimoe_output(rank->layer), rank->tokens * hidden * sizeof *rig->output);
+}
+
+/* Odd calls before the last run fewer tokens, so that nothing can be left over from them. */
+static enum mm_status run_checked_calls(struct rig_rank *rank)
+{
+    const struct rig *rig = rank->rig;
+    const minimoe_routing routing =
+        rig->routing == RIG_BY_MODEL ? MINIMOE_ROUTE_BY_MODEL : MINIMOE_ROUTE_GIVEN;
+    MM_TRY(rig_upload(rank));
+    RIG_TRY(minimoe_check_begin(rank->layer, rank->stream));
+    for (int left = rig->calls - 1; left >= 0; left--) {
+        const int tokens = left % 2 ? rank->tokens / 3 : rank->tokens;
+        RIG_TRY(minimoe_forward(rank->layer, rank->weights, tokens, routing, rank->stream));
+        RIG_TRY(minimoe_check_audit(rank->layer, NULL, rank->stream));
+    }
+    MM_TRY(mm_group_agree(rank->group, (enum mm_status)minimoe_wait(rank->layer, rank->stream)));
+    RIG_TRY(minimoe_check_end(rank->layer, rank->stream));
+    return rig_download(rank);
+}
+
+static enum mm_status set_up_rank(struct rig_rank *rank, const minimoe_config *config)
+{
+    MM_TRY(mm_device_use(rank->device));
+    MM_TRY(mm_stream_create(rank->device, &rank->stream));
+    RIG_TRY(minimoe_weights_create(config, rank->group->rank, rank->group->size, &rank->weights));
+    return load_weights(rank);
+}
+
+static enum mm_status run_rank(const struct mm_group *group, void *argument)
+{
+    struct rig *rig = argument;
+    const bool on_gpu = rig->config.device == MINIMOE_DEVICE_CUDA;
+    struct rig_rank rank = {.rig = rig,
+                            .group = group,
+                            .device = {on_gpu ? MM_DEVICE_CUDA : MM_DEVICE_CPU, 0},
+                            .tokens = rig->tokens[group->rank]};
+    for (int earlier = 0; earlier < group->rank; earlier++)
+        rank.first += (size_t)rig->tokens[earlier];
+    minimoe_config config = rig->config;
+    config.transport_settings = rig->settings;
+    const minimoe_group peers = {sizeof peers,
+                                 group->rank,
+                                 group->size,
+                                 group->context,
+                                 group->all_gather,
+                                 group->all_to_all,
+                                 0};
+
+    enum mm_status status = mm_group_agree(group, set_up_rank(&rank, &config));
+    if (status == MM_OK)
+        status = (enum mm_status)minimoe_create(&config, &peers, &rank.layer);
+    if (status == MM_OK)
+        status = mm_group_agree(group, rig->body ? rig->body(&rank) : run_checked_calls(&rank));
+    char message[MM_MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%s", mm_error_message());
+    if (status != MM_OK && rank.layer)
+        minimoe_abort(rank.layer);
+    minimoe_destroy(rank.layer);
+    minimoe_weights_destroy(rank.weights);
+    mm_stream_destroy(rank.device, rank.stream);
+    return mm_fail(status, "%s", message);
+}
+
+enum mm_status rig_run(struct rig *rig)
+{
+    return test_run_ranks(rig->ranks, run_rank, rig);
+}
+
+enum mm_status rig_check(const struct rig *rig)
+{
+    const minimoe_config *config = &rig->config;
+    const struct mm_model model = {
+        config->hidden,       config->intermediate,        config->experts,
+        config->top_k,        config->shared_intermediate, (enum mm_scoring)config->scoring,
+        config->groups,       config->top_groups,          config->group_score_experts,
+        config->routed_scale, config->normalize,           config->shared_gate};
+    const struct mm_reference_weights weights = {(void *)rig, fetch_expert, fetch_router};
+    const struct mm_reference_tokens tokens = {rig->total, rig->input, rig->experts,
+                                               rig->routing == RIG_BY_MODEL ? NULL : rig->weights};
+    struct mm_verdict verdict;
+    return mm_reference_check(&model, &weights, &tokens, rig->output, MM_BF16_TOLERANCE, &verdict);
+}
+
+long long rig_total(const struct rig *rig, const char *key)
+{
+    long long total = 0;
+    for (int rank = 0; rank < rig->ranks; rank++) {
+        json_t *description = json_loads(rig->description[rank], 0, NULL);
+        const json_t *value = json_object_get(description, key);
+        total += json_is_true(value) + json_integer_value(value);
+        json_decref(description);
+    }
+    return total;
+}
