@@ -258,8 +258,8 @@ static enum mm_status for_each_row(const char *text, struct table *table,
     for (const char *next; *text && table->status == MM_OK; text = next, table->file->line++) {
         next = mm_next_line(text);
         const size_t size = (size_t)(next - text);
-        /* NumPy writes a header as a comment. */
-        const bool comment = *text == '#';
+        /* NumPy writes a header as a comment. A spreadsheet's #N/A is no comment. */
+        const bool comment = *text == '#' && !isupper((unsigned char)text[1]);
         table->in_comment = comment;
         if (csv_parse(&parser, text + comment, size - comment, take_cell, take_row, table) !=
             size - comment)

@@ -2,7 +2,6 @@
 
 #include "app/inputs/text.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,7 +38,7 @@ static enum mm_status store(struct mm_routing_file *file, const struct mm_routed
             return mm_routing_file_fail(
                 file, "expert %.10g is not one of the model's %d; use 0 to %d, or -1 for none",
                 token->experts[choice], file->experts, file->experts - 1);
-        if (!(fabs(token->weights[choice]) <= FLT_MAX))
+        if (!isfinite((float)token->weights[choice]))
             return mm_routing_file_fail(file, "the weight %g is not a finite float32; correct it",
                                         token->weights[choice]);
         weights[choice] = (float)token->weights[choice];

@@ -61,7 +61,6 @@ static void rank_groups(const struct mm_model *model, struct ranking *ranking)
 {
     const int size = ranking->group_size = model->experts / model->groups;
     bool counted[MM_MAX_EXPERTS] = {false};
-    memset(ranking->groups, 0, sizeof ranking->groups);
     if (model->groups == 1)
         return;
     for (int first = 0; first < model->experts; first += size)
@@ -133,7 +132,7 @@ static bool is_plausible(const struct mm_model *model, const struct ranking *ran
 bool mm_reference_route(const struct mm_model *model, const float *logits, const float *bias,
                         const int32_t *claimed, int32_t *experts, float *weights)
 {
-    struct ranking ranking;
+    struct ranking ranking = {0};
     rank_experts(model, logits, bias, &ranking);
     rank_groups(model, &ranking);
     const bool accepted = claimed && is_plausible(model, &ranking, claimed);
