@@ -1,0 +1,92 @@
+#include "app/inputs/model_source.h"
+#include "tests/inputs/fixtures.h"
+
+#define SHAPES "\"hidden_size\":64,\"intermediate_size\":32,\"num_experts\":8,\"moe_topk\":2"
+
+static struct mm_model_source source;
+
+static enum mm_status load(const char *config, int layer)
+{
+    return mm_model_source_load(save_text("model.json", config), layer, &source);
+}
+
+TEST(presets_are_valid_and_listed)
+{
+    for (size_t index = 0; mm_preset_name(index); index++) {
+        assert_ok(mm_model_source_load(mm_preset_name(index), MM_FIRST_MOE_LAYER, &source));
+        assert_ok(mm_model_validate(&source.model));
+        assert_null(strstr(source.notes[0], "unknown"));
+        assert_refused(mm_model_source_load("nothing", 0, &source), mm_preset_name(index));
+    }
+    assert_ok(mm_model_source_load(MM_DEFAULT_CPU_MODEL, MM_FIRST_MOE_LAYER, &source));
+    assert_ok(mm_model_source_load("Qwen3-30B-A3B", MM_FIRST_MOE_LAYER, &source));
+    assert_string_equal(source.name, MM_DEFAULT_GPU_MODEL);
+}
+
+TEST(an_unknown_family_says_what_was_assumed)
+{
+    assert_ok(load("\xef\xbb\xbf{\"hidden_size\":16,\"text_config\":{\"model_type\":\"new\","
+                   "\"scoring_func\":\"sigmoid\",\"num_shared_experts\":2," SHAPES "}}\r\n",
+                   0));
+    assert_int_equal(source.model.hidden, 64);
+    assert_int_equal(source.model.shared_intermediate, 64);
+    assert_holds(source.notes[0], "\"new\" is unknown; assumed SwiGLU experts, sigmoid");
+}
+
+TEST(dense_layers_are_passed_over_or_refused)
+{
+    const char *config = "{\"num_hidden_layers\":8,\"decoder_sparse_step\":2,"
+                         "\"mlp_only_layers\":[1]," SHAPES "}";
+    assert_ok(load(config, MM_FIRST_MOE_LAYER));
+    assert_int_equal(source.layer, 3);
+    assert_ok(load(config, 7));
+    assert_refused(load(config, 4), "is dense");
+    assert_refused(load(config, 8), "has no layer 8");
+}
+
+TEST(bad_configs_are_refused)
+{
+    static const char *const cases[][2] = {
+        {"", "is empty"},
+        {"{\n\"a\":1,\n}", "line 3"},
+        {"[]", "no experts"},
+        {"{\"num_experts\":8}", "has no hidden_size"},
+        {"{\"num_experts\":8.5}", "num_experts must be a whole number"},
+        {"{\"num_experts\":1e30}", "num_experts must be a whole number"},
+        {"{\"norm_topk_prob\":\"no\"," SHAPES "}", "true or false"},
+        {"{\"routed_scaling_factor\":\"2\"," SHAPES "}", "positive number"},
+        {"{\"num_hidden_layers\":5000," SHAPES "}", "5000 layers, and the limit is 4096"},
+    };
+    for (size_t index = 0; index < MM_LENGTH(cases); index++)
+        assert_refused(load(cases[index][0], MM_FIRST_MOE_LAYER), cases[index][1]);
+    assert_refused(mm_model_source_load(save_bytes("wide", "\xff\xfe{\0}\0", 6), 0, &source),
+                   "UTF-16");
+}
+
+TEST(checkpoints_of_other_maths_are_refused_by_name)
+{
+    static const char *const cases[][2] = {
+        {"{\"model_type\":\"gpt_oss\"," SHAPES "}", "a gpt_oss checkpoint"},
+        {"{\"model_type\":\"llama4_text\"," SHAPES "}", "a llama4_text checkpoint"},
+        {"{\"model_type\":\"phimoe\"," SHAPES "}", "a phimoe checkpoint"},
+        {"{\"model_type\":\"deepseek_v4\"," SHAPES "}", "a deepseek_v4 checkpoint"},
+        {"{\"hidden_act\":\"gelu\"," SHAPES "}", "other than SiLU"},
+        {"{\"quantization_config\":{\"quant_method\":\"fp8\"}," SHAPES "}", "quantised (fp8)"},
+    };
+    for (size_t index = 0; index < MM_LENGTH(cases); index++) {
+        assert_ok(mm_model_source_load(save_text("config.json", cases[index][0]), 0, &source));
+        assert_refused(mm_model_source_load(scratch, 0, &source), cases[index][1]);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(presets_are_valid_and_listed),
+        cmocka_unit_test(an_unknown_family_says_what_was_assumed),
+        cmocka_unit_test(dense_layers_are_passed_over_or_refused),
+        cmocka_unit_test(bad_configs_are_refused),
+        cmocka_unit_test(checkpoints_of_other_maths_are_refused_by_name),
+    };
+    return cmocka_run_group_tests(tests, make_scratch, remove_scratch);
+}

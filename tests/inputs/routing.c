@@ -1,0 +1,181 @@
+#include "app/inputs/routing.h"
+#include "app/inputs/expert_map.h"
+#include "app/inputs/model_source.h"
+#include "tests/inputs/fixtures.h"
+
+#include <float.h>
+
+enum { TOKENS = 20000, MOST_CHOICES = 8 * TOKENS };
+
+static struct choices {
+    uint64_t tokens;
+    int32_t experts[MOST_CHOICES];
+    float weights[MOST_CHOICES];
+} got, other;
+
+static enum mm_status draw(const char *name, struct mm_model model, int layer, struct choices *into)
+{
+    struct mm_routing *routing;
+    MM_TRY(mm_routing_open(name, &model, layer, 1, &routing));
+    into->tokens = mm_routing_tokens(routing) ? mm_routing_tokens(routing) : TOKENS;
+    mm_routing_fill(routing, 0, 0, into->tokens, into->experts, into->weights);
+    mm_routing_close(routing);
+    return MM_OK;
+}
+
+static enum mm_status read_text(const char *text, int layer)
+{
+    return draw(save_text("routing", text), small_model(8, 2), layer, &got);
+}
+
+static void assert_got(uint64_t tokens, size_t top_k, const int32_t *experts, const float *weights)
+{
+    assert_int_equal(got.tokens, tokens);
+    assert_memory_equal(got.experts, experts, tokens * top_k * sizeof *experts);
+    assert_memory_equal(got.weights, weights, tokens * top_k * sizeof *weights);
+}
+
+static void measure_load(const char *name, struct mm_model model, double *load)
+{
+    assert_ok(draw(name, model, MM_FIRST_MOE_LAYER, &got));
+    memset(load, 0, (size_t)model.experts * sizeof *load);
+    mm_load_add(&model, TOKENS, got.experts, load);
+}
+
+TEST(draws_follow_their_law_with_distinct_experts)
+{
+    double load[16];
+    measure_load("uniform", small_model(16, 4), load);
+    for (int expert = 0; expert < 16; expert++)
+        assert_near(load[expert] / TOKENS, 0.25, 0.015);
+    measure_load("hot:4", small_model(16, 4), load);
+    for (int expert = 0; expert < 16; expert++)
+        assert_int_equal(load[expert], expert < 4 ? TOKENS : 0);
+    measure_load("Zipf:1", small_model(3, 1), load);
+    for (int expert = 0; expert < 3; expert++)
+        assert_near(load[expert] / TOKENS, 6.0 / 11 / (expert + 1), 0.015);
+    measure_load("zipf:16", small_model(8, 8), load);
+    assert_int_equal(load[7], TOKENS);
+}
+
+TEST(draws_reproduce_a_recorded_load)
+{
+    double load[256];
+    json_t *root;
+    measure_load("inputs/routing/expert-load.json", small_model(256, 8), load);
+    assert_ok(mm_json_read("inputs/routing/expert-load.json", &root));
+    json_t *counts = json_array_get(json_object_get(root, "logical_count"), 3);
+    for (size_t expert = 0; expert < 256; expert++) {
+        const double due = json_number_value(json_array_get(counts, expert)) / 1e6 * 8 * TOKENS;
+        assert_true(fabs(load[expert] - due) <= 5 * sqrt(due));
+    }
+    json_decref(root);
+    assert_ok(read_text("{\"logical_count\":[[[0,0,0,0,0,0,0,0]],[[0,0,0,5,0,0,0,0]]]}", 0));
+    assert_true(got.experts[0] == 3 && got.experts[1] == -1 && got.weights[0] == 1);
+}
+
+TEST(a_draw_depends_on_its_number_and_the_global_token)
+{
+    const struct mm_model model = small_model(64, 4);
+    struct mm_routing *routing;
+    assert_ok(draw("zipf:1.2", model, MM_FIRST_MOE_LAYER, &other));
+    assert_ok(mm_routing_open("zipf:1.2", &model, MM_FIRST_MOE_LAYER, 1, &routing));
+    mm_routing_fill(routing, 0, 5000, got.tokens = 9, got.experts, got.weights);
+    assert_got(9, 4, &other.experts[20000], &other.weights[20000]);
+    mm_routing_fill(routing, 1, 0, 9, got.experts, got.weights);
+    assert_memory_not_equal(got.experts, other.experts, 36 * sizeof *got.experts);
+    mm_routing_close(routing);
+}
+
+TEST(saved_routing_replays_to_the_bit)
+{
+    const struct mm_model model = small_model(64, 6);
+    assert_ok(draw("uniform", model, MM_FIRST_MOE_LAYER, &other));
+    other.experts[0] = -1;
+    other.weights[1] = -0.0F;
+    other.weights[2] = FLT_TRUE_MIN;
+    other.weights[3] = FLT_MAX;
+    for (int csv = 0; csv < 2; csv++) {
+        const char *path = in_scratch(csv ? "saved.CSV" : "saved.jsonl");
+        FILE *file = fopen(path, "w");
+        assert_ok(mm_routing_save(file, path, &model, 500, other.experts, other.weights));
+        fclose(file);
+        assert_ok(draw(path, model, MM_FIRST_MOE_LAYER, &got));
+        assert_got(500, 6, other.experts, other.weights);
+    }
+}
+
+TEST(the_two_samples_agree)
+{
+    assert_ok(draw("inputs/routing/tokens.csv", small_model(8, 2), MM_FIRST_MOE_LAYER, &other));
+    assert_ok(draw("inputs/routing/tokens.jsonl", small_model(8, 2), 3, &got));
+    assert_got(12, 2, other.experts, other.weights);
+}
+
+#define HEADER "expert_0,expert_1,weight_0,weight_1\n"
+
+TEST(files_as_people_save_them_give_the_same_tokens)
+{
+    static const char *const files[] = {
+        HEADER "5,2,0.75,0.25\n4,-1,1,0",
+        "\xef\xbb\xbfRun 7, Tuesday\r\n\r\n" HEADER "5,2,0.75,0.25\r\n,,,\r\n4,-1,1,0\r\n",
+        "sep=;\nWeight 1;EXPERT 1;Weight 0;Expert 0\n0,25;2;0,75;5\n0;-1;1;4\n",
+        "\t"
+        "expert_0\texpert_1\tweight_0\tweight_1\r0\t5\t2\t0.75\t0.25\r1\t4\t-1\t1\t0\r",
+        "Routing of run 7\n5, 2, 0.75, 0.25\n\"4\",-1,1,0\n",
+        "# expert_0 expert_1 weight_0 weight_1\n5.0e+00  2 .75 .25\n# end\n4 -1 1 0\n",
+        HEADER "5,2,0.75,0.25\n" HEADER "4,-1,1,0\n",
+        "layer," HEADER "3,5,2,0.75,0.25\n4,1,1,1,1\n3,4,-1,1,0\n",
+        "A title\n{\"topk_ids\":[5,2],\"topk_weights\":[0.75,0.25]}\r\n\r\n"
+        "{\"TOPK_IDS\":[4],\n \"topk_weights\":[1]}",
+    };
+    for (size_t index = 0; index < MM_LENGTH(files); index++) {
+        assert_ok(read_text(files[index], MM_FIRST_MOE_LAYER));
+        assert_got(2, 2, (const int32_t[]){5, 2, 4, -1}, (const float[]){0.75F, 0.25F, 1, 0});
+    }
+    assert_ok(read_text("5,2\n4,-1\n", MM_FIRST_MOE_LAYER));
+    assert_got(2, 2, (const int32_t[]){5, 2, 4, -1}, (const float[]){0.5F, 0.5F, 1, 0});
+}
+
+TEST(bad_files_are_refused_with_their_line)
+{
+    static const char *const cases[][2] = {
+        {HEADER "\n5,8,0.5,0.5\n", "line 3: expert 8 is not one of the model's 8"},
+        {HEADER "5,-2,0.5,0.5\n", "line 2: expert -2"},
+        {HEADER "5,2,0.5\n", "line 2: column 4 is empty"},
+        {HEADER "5,2,0,5,0,5\n", "line 2: the row has 6 columns"},
+        {HEADER "5,2,nan,1\n", "line 2: the weight nan"},
+        {HEADER "5,2,1,1\n#N/A,2,1,1\n", "line 3: \"#N/A\""},
+        {"5x,2\n4,1\n", "line 1: \"5x\""},
+        {"a,b\n4,1\n", "cannot tell which columns"},
+        {"1,2,3\n", "use --top-k 3"},
+        {"token,expert\n0,1\n0,2\n", "line 3: token 0 has several rows"},
+        {"expert_0,expert_1,weight_0\n1,2,1\n", "do not pair up"},
+        {HEADER, "holds no routing"},
+        {"{\"topk_ids\":[1]}\r\n{\"topk_ids\":[9]}", "line 2: expert 9"},
+        {"{\"topk_ids\":[1]}\n\n{\"topk_ids\":[1", "line 3"},
+        {"{\"topk_ids\":[1,2],\"topk_weights\":[1]}", "pair them"},
+        {"{\"type\":\"meta\",\"format_version\":2}", "version 2"},
+        {"{\"logical_count\":[[1,2]]}", "counts 2 experts and the model has 8"},
+    };
+    for (size_t index = 0; index < MM_LENGTH(cases); index++)
+        assert_refused(read_text(cases[index][0], MM_FIRST_MOE_LAYER), cases[index][1]);
+    assert_refused(read_text("layer,expert\n1,1\n2,1\n", 3), "no tokens of layer 3");
+    static const char *const names[] = {"zipf", "zipf:-1", "zipf:nan", "hot:1", "hot:9", "even"};
+    for (size_t index = 0; index < MM_LENGTH(names); index++)
+        assert_refused(draw(names[index], small_model(8, 2), 0, &got), names[index]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(draws_follow_their_law_with_distinct_experts),
+        cmocka_unit_test(draws_reproduce_a_recorded_load),
+        cmocka_unit_test(a_draw_depends_on_its_number_and_the_global_token),
+        cmocka_unit_test(saved_routing_replays_to_the_bit),
+        cmocka_unit_test(the_two_samples_agree),
+        cmocka_unit_test(files_as_people_save_them_give_the_same_tokens),
+        cmocka_unit_test(bad_files_are_refused_with_their_line),
+    };
+    return cmocka_run_group_tests(tests, make_scratch, remove_scratch);
+}
