@@ -10,7 +10,9 @@
 
 #include "base/lanes.h"
 #include "base/watch.h"
+#include "transport/gda/send.h"
 #include "transport/p2p/send.h"
+#include "transport/proxy/send.h"
 
 enum mm_link_kind { MM_LINK_P2P, MM_LINK_GDA, MM_LINK_PROXY, MM_LINK_COLLECTIVE };
 
@@ -23,6 +25,9 @@ struct mm_link {
     struct mm_watch watch;
     char *const *direct_windows; /* by peer; NULL, or NULL entries, for peers behind the NIC */
     struct mm_injection injection;
+    struct mm_gda_link gda;
+    struct mm_proxy_link proxy;
+    uint32_t *leaves; /* counts mm_link_leave for the software NIC's kernel; NULL without one */
 };
 
 /* The peer's window if the worker itself copies to it, else NULL. */
@@ -39,7 +44,12 @@ MM_WORKER bool mm_send(enum mm_link_kind kind, const struct mm_link *link, struc
         message.signalled = mm_all_lanes(mm_lane() != 0 || !mm_inject_claim(&link->injection));
 
     const bool running = !mm_stopped(&link->watch);
-    mm_p2p_send(mm_direct_window(kind, link, path.peer), link->window, message, &link->injection);
+    char *direct = mm_direct_window(kind, link, path.peer);
+    if (kind == MM_LINK_P2P || direct)
+        mm_p2p_send(direct, link->window, message, &link->injection);
+    else if (kind == MM_LINK_GDA ? !mm_gda_send(&link->gda, &link->watch, path, message)
+                                 : !mm_proxy_send(&link->proxy, &link->watch, path, message))
+        return false;
     return mm_all_lanes(running);
 }
 
@@ -76,22 +86,44 @@ MM_WORKER bool mm_put_signal(enum mm_link_kind kind, const struct mm_link *link,
 /* Waits until all that was sent on this path before the call has completed. Cheap if idle. */
 MM_WORKER bool mm_flush(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path)
 {
-    (void)kind, (void)path;
-    return mm_all_lanes(!mm_stopped(&link->watch));
+    bool running = !mm_stopped(&link->watch);
+    if (kind != MM_LINK_P2P && mm_lane() == 0 && !mm_direct_window(kind, link, path.peer))
+        running &= kind == MM_LINK_GDA
+                       ? mm_gda_complete(mm_gda_queue_of(&link->gda, path), &link->watch, path)
+                       : mm_proxy_complete(&link->proxy, mm_proxy_ring_of(&link->proxy, path),
+                                           &link->watch, path);
+    mm_sync_lanes(); /* orders the completion before every lane's reuse of the source */
+    return mm_all_lanes(running);
 }
 
 /* The same for every path, `part` of `parts` of them, with the lanes working side by side. */
 MM_WORKER bool mm_flush_all(enum mm_link_kind kind, const struct mm_link *link, int part, int parts)
 {
-    (void)kind, (void)part, (void)parts;
-    return mm_all_lanes(!mm_stopped(&link->watch));
+    const int count = kind == MM_LINK_GDA     ? link->gda.queue_count
+                      : kind == MM_LINK_PROXY ? link->proxy.ring_count
+                                              : 0;
+    const struct mm_path any = {MM_NO_PEER, 0, MM_PHASE_FLUSH};
+    bool running = !mm_stopped(&link->watch);
+    MM_NO_UNROLL
+    for (int i = part + mm_lane() * parts; i < count; i += MM_LANES * parts)
+        running &= kind == MM_LINK_GDA ? mm_gda_complete(&link->gda.queues[i], &link->watch,
+                                                         mm_gda_path_of(&link->gda, i))
+                                       : mm_proxy_complete(&link->proxy, i, &link->watch, any);
+    mm_sync_lanes(); /* orders each lane's completions before the others' reuse of the sources */
+    return mm_all_lanes(running);
 }
 
 /* One thread of a kernel calls this once, stopped or not, when no worker will send or flush again.
  */
 MM_WORKER void mm_link_leave(enum mm_link_kind kind, const struct mm_link *link)
 {
-    (void)kind, (void)link;
+    if (kind == MM_LINK_P2P || !link->leaves)
+        return;
+    mm_add_relaxed32(link->leaves, 1, MM_SCOPE_DEVICE);
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    /* This kernel outlasts the NIC's, so the next launch cannot overlap that one. */
+    asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
 }
 
 /*

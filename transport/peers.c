@@ -121,14 +121,6 @@ int mm_first_wire_peer(const struct mm_peers *peers)
     return MM_NO_PEER;
 }
 
-int mm_first_distant_peer(const struct mm_peers *peers)
-{
-    for (int peer = 0; peer < peers->ranks; peer++)
-        if (!mm_same_host(peers, peers->rank, peer))
-            return peer;
-    return MM_NO_PEER;
-}
-
 /* Whether two ranks of one process, or of two, share a GPU. A host's ranks need not be adjacent. */
 static bool any_gpu_shared(const struct mm_peers *peers, bool in_process)
 {

@@ -37,8 +37,6 @@ bool mm_peer_is_direct(const struct mm_peers *peers, int peer);
 bool mm_peer_is_wire(const struct mm_peers *peers, int peer);
 /* The lowest peer behind the NIC, or MM_NO_PEER. */
 int mm_first_wire_peer(const struct mm_peers *peers);
-/* The lowest peer on another host, or MM_NO_PEER. */
-int mm_first_distant_peer(const struct mm_peers *peers);
 
 struct mm_transport_place mm_peers_place(const struct mm_peers *peers);
 bool mm_peers_time_slice_a_gpu(const struct mm_peers *peers);

@@ -1,5 +1,7 @@
 #include "transport/settings.h"
 
+#include "transport/nic/soft/engine.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -154,8 +156,8 @@ static enum mm_status parse_values(const char *const *texts, struct mm_settings 
     MM_TRY(choice(texts, CONNECTION, &settings->connection));
     MM_TRY(whole(texts, PROXY_RINGS, 1, 1024, &settings->proxy_rings));
     MM_TRY(whole(texts, PROXY_WORKERS, 1, 256, &settings->proxy_workers));
-    MM_TRY(whole(texts, PROXY_CHAIN, 1, 256, &settings->proxy_chain));
-    MM_TRY(whole(texts, NIC_SMS, 1, 128, &settings->nic_sms));
+    MM_TRY(whole(texts, PROXY_CHAIN, 1, MM_LONGEST_CHAIN, &settings->proxy_chain));
+    MM_TRY(whole(texts, NIC_SMS, 1, MM_SOFT_MOST_BLOCKS, &settings->nic_sms));
     MM_TRY(real(texts, LINK_GBPS, &settings->link_gbps));
     MM_TRY(real(texts, LINK_LATENCY_US, &settings->link_latency_us));
     return choice(texts, INJECT, &settings->inject);

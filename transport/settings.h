@@ -7,7 +7,8 @@
 
 MM_BEGIN_C
 
-enum { MM_MOST_RANKS = 4096, MM_MOST_CHANNELS = 1024, MM_WINDOW_BITS = 40 };
+/* The first three are what a proxy descriptor can name. */
+enum { MM_MOST_RANKS = 4096, MM_MOST_CHANNELS = 1024, MM_WINDOW_BITS = 40, MM_LONGEST_CHAIN = 256 };
 
 /* Each in the order of its row's choices. */
 enum mm_local { MM_LOCAL_AUTO, MM_LOCAL_P2P, MM_LOCAL_NIC };

@@ -1,8 +1,9 @@
 #include "transport/transport.h"
 
+#include "transport/gda/gda.h"
 #include "transport/launch.h"
 #include "transport/memory.h"
-#include "transport/p2p/window.h"
+#include "transport/proxy/proxy.h"
 
 #include <stdlib.h>
 
@@ -13,6 +14,9 @@ struct mm_transport {
     const struct mm_group *group;
     struct mm_peers peers;
     struct mm_window window;
+    struct mm_nic *nic; /* NULL unless some peer is behind one */
+    struct mm_gda gda;
+    struct mm_proxy proxy;
 };
 
 enum mm_status mm_transport_needs(const struct mm_transport_config *config, int ranks,
@@ -22,6 +26,9 @@ enum mm_status mm_transport_needs(const struct mm_transport_config *config, int 
     MM_TRY(mm_settings_parse(config, ranks, &settings));
     *needs = (struct mm_transport_needs){.channels = settings.channels,
                                          .by_copy = settings.kind == MM_LINK_P2P};
+    if (ranks > 1 && settings.kind != MM_LINK_P2P)
+        needs->bytes = mm_nic_queue_bytes(&settings, ranks) +
+                       (settings.kind == MM_LINK_PROXY ? mm_proxy_bytes(&settings) : 0);
     return MM_OK;
 }
 
@@ -57,6 +64,33 @@ static enum mm_status arm_injection(struct mm_transport *transport, uint64_t fro
     return mm_device_alloc(transport->device, sizeof *injection->spent, (void **)&injection->spent);
 }
 
+/* Collective: if one rank has a peer behind the NIC, all do. */
+static enum mm_status attach_nic(struct mm_transport *transport, uint64_t first_index)
+{
+    struct mm_link *link = &transport->link;
+    const struct mm_nic_ops *ops = NULL;
+    MM_TRY(mm_group_agree(transport->group, mm_nic_choose(&transport->settings, &ops)));
+    if (mm_first_wire_peer(&transport->peers) == MM_NO_PEER)
+        return MM_OK;
+
+    const struct mm_nic_config config = {.settings = &transport->settings,
+                                         .device = transport->device,
+                                         .group = transport->group,
+                                         .peers = &transport->peers,
+                                         .window = &transport->window,
+                                         .watch = &link->watch,
+                                         .injection = link->injection,
+                                         .first_index = first_index};
+    MM_TRY(mm_nic_create(ops, &config, &transport->nic));
+    const enum mm_status status = link->kind == MM_LINK_GDA
+                                      ? mm_gda_create(&config, transport->nic, &transport->gda)
+                                      : mm_proxy_create(&config, transport->nic, &transport->proxy);
+    link->gda = transport->gda.link;
+    link->proxy = transport->proxy.link;
+    link->leaves = transport->nic->leaves;
+    return mm_group_agree(transport->group, status);
+}
+
 static enum mm_status set_up(struct mm_transport *transport,
                              const struct mm_transport_config *config)
 {
@@ -65,11 +99,15 @@ static enum mm_status set_up(struct mm_transport *transport,
     MM_TRY(mm_window_create(group, &transport->peers, config->window_bytes, &transport->window));
     transport->link.window = transport->window.base;
     MM_TRY(mm_group_agree(group, arm_injection(transport, config->inject_from_offset)));
-    return mm_group_agree(group, map_direct_peers(transport));
+    MM_TRY(mm_group_agree(group, map_direct_peers(transport)));
+    return transport->link.kind == MM_LINK_P2P ? MM_OK : attach_nic(transport, config->first_index);
 }
 
 static void tear_down(struct mm_transport *transport, const struct mm_group *group)
 {
+    mm_proxy_destroy(&transport->proxy);
+    mm_gda_destroy(&transport->gda);
+    mm_nic_destroy(transport->nic);
     mm_window_destroy(&transport->window, group);
     mm_device_free(transport->device, (void *)transport->link.direct_windows);
     mm_device_free(transport->device, transport->link.injection.spent);
@@ -122,7 +160,9 @@ const struct mm_link *mm_transport_link(const struct mm_transport *transport)
 
 struct mm_transport_place mm_transport_place(const struct mm_transport *transport)
 {
-    return mm_peers_place(&transport->peers);
+    struct mm_transport_place place = mm_peers_place(&transport->peers);
+    place.nic_sms = transport->nic ? transport->nic->sms : 0;
+    return place;
 }
 
 bool mm_transport_is_wire(const struct mm_transport *transport, int peer)
@@ -133,7 +173,9 @@ bool mm_transport_is_wire(const struct mm_transport *transport, int peer)
 enum mm_status mm_transport_launch(struct mm_transport *transport, const struct mm_launch *launch,
                                    mm_stream stream)
 {
-    (void)transport;
+    struct mm_nic *nic = transport->nic;
+    if (nic && nic->ops->launch)
+        return nic->ops->launch(nic, launch, stream);
     return mm_launch_kernel(launch, stream, false);
 }
 
@@ -143,15 +185,88 @@ enum mm_status mm_transport_exchange(struct mm_transport *transport, mm_stream s
     return MM_OK;
 }
 
+/* Replaces what a worker noticed with its cause, where the queues tell more. */
+static const char *trace_fault(const struct mm_transport *transport, struct mm_fault *fault)
+{
+    struct mm_path path;
+    uint32_t syndrome;
+    if (mm_gda_find_error(&transport->gda, &path, &syndrome)) {
+        path.phase = fault->path.phase;
+        *fault = (struct mm_fault){MM_CAUSE_NIC_ERROR, path, syndrome};
+        return mm_syndrome_words(syndrome);
+    }
+    if (fault->cause == MM_CAUSE_NIC_ERROR)
+        return transport->link.kind == MM_LINK_PROXY ? transport->nic->ops->explain(fault->detail)
+                                                     : mm_syndrome_words(MM_SYNDROME_FLUSHED);
+    if (fault->cause == MM_CAUSE_NO_COMPLETION && mm_proxy_find_pending(&transport->proxy, &path))
+        fault->path = path;
+    return NULL;
+}
+
 enum mm_status mm_transport_status(const struct mm_transport *transport)
 {
-    return mm_watch_status(&transport->link.watch, transport->link.rank);
+    struct mm_watch watch = transport->link.watch;
+    const struct mm_fault *noticed = mm_watch_fault(&watch);
+    if (!noticed)
+        return MM_OK;
+    struct mm_faults traced = {.of_device = *noticed};
+    const char *nic_error = trace_fault(transport, &traced.of_device);
+    watch.faults = &traced;
+    const enum mm_status status = mm_watch_status(&watch, transport->link.rank);
+    if (!nic_error)
+        return status;
+    return mm_fail(status, "%s: %s (status 0x%02x); check that link and the peer",
+                   mm_error_message(), nic_error, (unsigned)traced.of_device.detail);
+}
+
+static json_t *list_warnings(const struct mm_transport *transport)
+{
+    const struct mm_settings *settings = &transport->settings;
+    json_t *warnings = json_array();
+    if (mm_peers_time_slice_a_gpu(&transport->peers))
+        json_array_append_new(
+            warnings, json_string("processes share a GPU without MPS and take turns on it, so the "
+                                  "times mean little; start MPS, or run the ranks as threads"));
+    if (!transport->nic && transport->link.ranks > 1 &&
+        (settings->chaos || settings->link_gbps > 0 || settings->link_latency_us > 0))
+        json_array_append_new(
+            warnings,
+            json_sprintf("chaos and the link's settings do not affect %s here, as none of "
+                         "its traffic passes through the software NIC",
+                         mm_link_kind_name(settings->kind)));
+    return warnings;
+}
+
+static void describe_gda(const struct mm_transport *transport, json_t *record)
+{
+    const struct mm_gda *gda = &transport->gda;
+    json_object_update_new(
+        record, json_pack("{ss ss ss}", "queues", transport->nic->queues_in_host ? "host" : "gpu",
+                          "doorbell", gda->link.route.forwarded ? "cpu" : "gpu", "connection",
+                          mm_nic_uses_dc(&transport->settings) ? "dc" : "rc"));
+    if (gda->link.route.forwarded && gda->forwarder.cpu != MM_UNPINNED)
+        json_object_set_new(record, "pinned_cpus", json_pack("[i]", gda->forwarder.cpu));
 }
 
 enum mm_status mm_transport_describe(const struct mm_transport *transport, json_t *record)
 {
-    json_object_update_new(record, json_pack("{ss ss si s[]}", "transport",
-                                             mm_link_kind_name(transport->link.kind), "nic", "none",
-                                             "channels", transport->link.channels, "warnings"));
-    return MM_OK;
+    const struct mm_settings *settings = &transport->settings;
+    const struct mm_nic *nic = transport->nic;
+    const char *unused_nic = settings->kind == MM_LINK_P2P ? "none" : "soft";
+    json_object_update_new(
+        record,
+        json_pack("{ss ss si ss si ss si so}", "transport", mm_link_kind_name(settings->kind),
+                  "nic", nic ? nic->name : unused_nic, "channels", settings->channels, "local",
+                  transport->peers.direct_to_all || transport->peers.direct_in_node ? "p2p" : "nic",
+                  "ranks_per_node", settings->ranks_per_node, "inject",
+                  mm_inject_name(settings->inject), "nic_bytes", 0, "warnings",
+                  list_warnings(transport)));
+    if (!nic)
+        return MM_OK;
+    json_object_set_new(record, "queue_depth", json_integer(settings->queue_depth));
+    if (settings->kind == MM_LINK_GDA)
+        describe_gda(transport, record);
+    else
+        mm_proxy_describe(&transport->proxy, record);
+    return nic->ops->describe(nic, record);
 }

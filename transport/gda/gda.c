@@ -1,0 +1,150 @@
+#include "transport/gda/gda.h"
+
+#include "transport/memory.h"
+
+#include <string.h>
+
+static bool forward_doorbells(void *context)
+{
+    struct mm_gda *gda = context;
+    bool busy = false;
+    for (int i = 0; i < gda->link.queue_count; i++) {
+        /* Orders the workers' requests before the record, for the NIC. */
+        const uint64_t asked = mm_load_acquire64(&gda->asked[i], MM_SCOPE_SYSTEM);
+        if (asked == gda->rung[i])
+            continue;
+        const struct mm_gda_queue *queue = &gda->queues[i];
+        mm_ring_doorbell(queue->record, queue->doorbell, queue->send.number, (uint32_t)asked,
+                         MM_SCOPE_SYSTEM);
+        gda->rung[i] = asked;
+        busy = true;
+    }
+    return busy;
+}
+
+/* Gives the workers queues whose doorbells are words that a host thread watches. */
+static enum mm_status forward(const struct mm_nic_config *config, struct mm_gda *gda)
+{
+    const size_t count = (size_t)gda->link.queue_count;
+    struct mm_gda_queue *queues;
+    MM_TRY(mm_host_alloc(gda->device, count * sizeof *gda->asked, (void **)&gda->asked));
+    MM_TRY(mm_cpu_alloc(count * sizeof *gda->rung, (void **)&gda->rung));
+    MM_TRY(mm_cpu_alloc(count * sizeof *queues, (void **)&queues));
+    for (size_t i = 0; i < count; i++) {
+        gda->asked[i] = gda->rung[i] = gda->queues[i].reserved;
+        queues[i] = gda->queues[i];
+        queues[i].doorbell = &gda->asked[i];
+    }
+    const enum mm_status status =
+        mm_device_table(gda->device, queues, count * sizeof *queues, (void **)&gda->link.queues);
+    free(queues);
+    MM_TRY(status);
+
+    gda->forwarder =
+        (struct mm_service){.step = forward_doorbells, .context = gda, .device = gda->device.kind};
+    MM_TRY(mm_service_start(&gda->forwarder));
+    mm_service_pin(&gda->forwarder, mm_peers_core_share(config->peers), 0, 1);
+    return MM_OK;
+}
+
+static enum mm_status export_targets(const struct mm_peers *peers, const struct mm_nic *nic,
+                                     struct mm_gda *gda)
+{
+    const size_t bytes = (size_t)gda->ranks * sizeof *gda->targets;
+    MM_TRY(mm_cpu_alloc(bytes, (void **)&gda->targets));
+    for (int peer = 0; peer < gda->ranks; peer++) {
+        gda->targets[peer].address = nic->regions[peer].address;
+        gda->targets[peer].key = nic->regions[peer].remote_key;
+        if (nic->vector_segments != 0 && mm_peer_is_wire(peers, peer))
+            nic->ops->export_vector(nic, peer, gda->targets[peer].vector);
+    }
+    return mm_device_table(gda->device, gda->targets, bytes, (void **)&gda->link.targets);
+}
+
+enum mm_status mm_gda_create(const struct mm_nic_config *config, struct mm_nic *nic,
+                             struct mm_gda *gda)
+{
+    const struct mm_settings *settings = config->settings;
+    const struct mm_nic_region *own = &nic->regions[config->peers->rank];
+    const bool forwarded = settings->doorbell == MM_DOORBELL_CPU;
+    gda->device = config->device;
+    gda->ranks = config->peers->ranks;
+    gda->link = (struct mm_gda_link){
+        .local_address = own->address,
+        .local_key = own->local_key,
+        .queue_count = mm_nic_queue_count(settings, gda->ranks),
+        .peer_stride = mm_nic_uses_dc(settings) ? 0 : settings->channels,
+        .vector_segments = nic->vector_segments,
+        .route = {nic->queues_in_host || forwarded ? MM_SCOPE_SYSTEM : MM_SCOPE_DEVICE, forwarded}};
+    MM_TRY(export_targets(config->peers, nic, gda));
+
+    const size_t bytes = (size_t)gda->link.queue_count * sizeof *gda->queues;
+    MM_TRY(mm_cpu_alloc(bytes, (void **)&gda->queues));
+    for (int i = 0; i < gda->link.queue_count; i++) {
+        struct mm_gda_queue *queue = &gda->queues[i];
+        nic->ops->export_queue(nic, i, queue);
+        queue->reserved = nic->first_index;
+        queue->published = queue->completed = mm_mark(nic->first_index, 0);
+    }
+    if (forwarded)
+        return forward(config, gda);
+    return mm_device_table(gda->device, gda->queues, bytes, (void **)&gda->link.queues);
+}
+
+void mm_gda_destroy(struct mm_gda *gda)
+{
+    mm_service_stop(&gda->forwarder);
+    mm_device_free(gda->device, gda->link.queues);
+    mm_device_free(gda->device, (void *)gda->link.targets);
+    mm_host_free(gda->device, gda->asked);
+    free(gda->rung);
+    free(gda->queues);
+    free(gda->targets);
+}
+
+/* Under DC only the failed request's address vector tells. */
+static int peer_of_request(const struct mm_gda *gda, struct mm_send_queue send, uint32_t index)
+{
+    struct mm_segment vector[MM_FULL_VECTOR];
+    const size_t segments = (size_t)gda->link.vector_segments;
+    for (uint32_t i = 0; i < segments; i++)
+        if (mm_device_copy(gda->device, &vector[i], mm_wqe_segment(send, index, 1 + i),
+                           sizeof *vector) != MM_OK)
+            return MM_NO_PEER;
+    for (int peer = 0; peer < gda->ranks; peer++)
+        if (memcmp(vector, gda->targets[peer].vector, segments * sizeof *vector) == 0)
+            return peer;
+    return MM_NO_PEER;
+}
+
+static bool find_error_in(const struct mm_gda *gda, int index, struct mm_path *path,
+                          uint32_t *syndrome)
+{
+    const struct mm_gda_queue *queue = &gda->queues[index];
+    struct mm_completion_queue seen = queue->completions;
+    if (!seen.ring || mm_host_view(gda->device, seen.ring, seen.entries * sizeof *seen.ring,
+                                   (const void **)&seen.ring) != MM_OK)
+        return false;
+    bool found = false;
+    for (uint32_t i = 0; i < seen.entries && !found; i++) {
+        const uint64_t last = mm_cqe_load(seen, i);
+        found = mm_cqe_opcode(last) == MM_CQE_ERROR &&
+                mm_cqe_syndrome(&seen.ring[i]) != MM_SYNDROME_FLUSHED;
+        if (!found)
+            continue;
+        *syndrome = mm_cqe_syndrome(&seen.ring[i]);
+        *path = mm_gda_path_of(&gda->link, index);
+        if (path->peer == MM_NO_PEER)
+            path->peer = peer_of_request(gda, queue->send, mm_cqe_index(last));
+    }
+    mm_host_view_release(gda->device, seen.ring);
+    return found;
+}
+
+bool mm_gda_find_error(const struct mm_gda *gda, struct mm_path *path, uint32_t *syndrome)
+{
+    for (int i = 0; i < gda->link.queue_count; i++)
+        if (find_error_in(gda, i, path, syndrome))
+            return true;
+    return false;
+}

@@ -1,0 +1,95 @@
+/* The worker builds mlx5 work requests and rings the NIC. */
+#ifndef MM_TRANSPORT_GDA_SEND_H
+#define MM_TRANSPORT_GDA_SEND_H
+
+#include "transport/gda/queue.h"
+#include "transport/message.h"
+
+/* A peer's window, as a request names it. */
+struct mm_gda_target {
+    struct mm_segment vector[MM_FULL_VECTOR];
+    uint64_t address;
+    uint32_t key;
+};
+
+struct mm_gda_link {
+    struct mm_gda_queue *queues;
+    const struct mm_gda_target *targets; /* by peer */
+    uint64_t local_address;
+    uint32_t local_key;
+    int queue_count;
+    int peer_stride; /* between two peers' queues: 0 under DC, where all share the same */
+    int vector_segments;
+    struct mm_gda_route route;
+};
+
+MM_WORKER struct mm_gda_queue *mm_gda_queue_of(const struct mm_gda_link *gda, struct mm_path path)
+{
+    return &gda->queues[path.peer * gda->peer_stride + path.channel];
+}
+
+MM_ANYWHERE struct mm_path mm_gda_path_of(const struct mm_gda_link *gda, int queue)
+{
+    const int stride = gda->peer_stride;
+    const struct mm_path path = {stride ? queue / stride : MM_NO_PEER,
+                                 stride ? queue % stride : queue, MM_PHASE_FLUSH};
+    return path;
+}
+
+/* Of a write by pointer, or of one word. */
+MM_WORKER uint32_t mm_gda_write_blocks(const struct mm_gda_link *gda)
+{
+    return mm_wqe_blocks(3 + (uint32_t)gda->vector_segments);
+}
+
+/* The start of a request to `offset` of the peer's window. */
+MM_WORKER struct mm_wqe mm_gda_wqe(const struct mm_gda_link *gda, int peer, uint64_t offset,
+                                   uint32_t index, bool signalled)
+{
+    const struct mm_gda_target *target = &gda->targets[peer];
+    const struct mm_wqe wqe = {
+        index,      signalled, gda->vector_segments, target->vector, target->address + offset,
+        target->key};
+    return wqe;
+}
+
+MM_WORKER void mm_gda_build(const struct mm_gda_link *gda, struct mm_send_queue queue, int peer,
+                            struct mm_message message, struct mm_batch batch, uint32_t first)
+{
+    const uint32_t blocks = mm_gda_write_blocks(gda), last = batch.count - 1;
+    if (batch.has_put) {
+        const struct mm_wqe_data data = {gda->local_address + message.put.from, gda->local_key,
+                                         message.put.bytes};
+        mm_wqe_write(queue,
+                     mm_gda_wqe(gda, peer, message.put.to, first + batch.put_slot * blocks,
+                                batch.put_slot == last),
+                     data);
+    }
+    if (batch.has_signal)
+        mm_wqe_write_word(queue,
+                          mm_gda_wqe(gda, peer, message.signal.to, first + last * blocks, true),
+                          message.signal.value);
+}
+
+MM_WORKER bool mm_gda_send(const struct mm_gda_link *gda, const struct mm_watch *watch,
+                           struct mm_path path, struct mm_message message)
+{
+    struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
+    const uint32_t blocks = mm_gda_write_blocks(gda);
+    /* Half the ring at most, so that the NIC works on one batch while the next is built. */
+    const uint32_t most = queue->send.blocks / (blocks == 1 ? 2 : 4);
+    MM_NO_UNROLL
+    for (uint32_t sent = 0; sent < mm_message_slots(message); sent += most) {
+        const struct mm_batch batch = mm_message_batch(message, sent, most);
+        const uint64_t first = mm_gda_reserve(queue, batch.count * blocks);
+        const uint64_t end = first + (uint64_t)batch.count * blocks;
+        if (!mm_gda_await_room(queue, end, watch, path))
+            return false;
+        mm_gda_build(gda, queue->send, path.peer, message, batch, (uint32_t)first);
+        if (!mm_gda_publish(queue, gda->route, first, end, watch, path))
+            return false;
+    }
+    return true;
+}
+
+#endif

@@ -1,0 +1,63 @@
+#include "transport/nic/nic.h"
+
+#include "transport/memory.h"
+#include "transport/nic/soft/soft.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum mm_status mm_nic_choose(const struct mm_settings *settings, const struct mm_nic_ops **ops)
+{
+    if (strcmp(settings->nic, "auto") != 0 && strcmp(settings->nic, "soft") != 0)
+        return mm_fail(MM_UNAVAILABLE, "the NIC '%s' cannot be used; use soft", settings->nic);
+    *ops = &mm_soft_nic_ops;
+    return MM_OK;
+}
+
+static enum mm_status open_and_register(const struct mm_nic_ops *ops,
+                                        const struct mm_nic_config *config, struct mm_nic **nic,
+                                        struct mm_nic_region *region)
+{
+    MM_TRY(ops->open(config, nic));
+    MM_TRY(mm_cpu_alloc((size_t)config->group->size * sizeof *region, (void **)&(*nic)->regions));
+    return ops->register_window(*nic, region);
+}
+
+enum mm_status mm_nic_create(const struct mm_nic_ops *ops, const struct mm_nic_config *config,
+                             struct mm_nic **nic)
+{
+    struct mm_nic_region region = {0};
+    *nic = NULL;
+    MM_TRY(mm_group_agree(config->group, open_and_register(ops, config, nic, &region)));
+    MM_TRY(mm_group_gather(config->group, &region, (*nic)->regions, sizeof region));
+    MM_TRY(mm_group_agree(config->group, ops->connect(*nic)));
+    if (config->injection.kind == MM_INJECT_BAD_KEY)
+        (*nic)->regions[mm_first_wire_peer(config->peers)].remote_key ^= 0x5a;
+    return MM_OK;
+}
+
+void mm_nic_destroy(struct mm_nic *nic)
+{
+    if (!nic)
+        return;
+    free(nic->regions);
+    nic->ops->close(nic);
+}
+
+bool mm_nic_uses_dc(const struct mm_settings *settings)
+{
+    return settings->kind == MM_LINK_GDA && settings->connection == MM_CONNECTION_DC;
+}
+
+int mm_nic_queue_count(const struct mm_settings *settings, int ranks)
+{
+    return settings->channels * (mm_nic_uses_dc(settings) ? 1 : ranks);
+}
+
+uint64_t mm_nic_queue_bytes(const struct mm_settings *settings, int ranks)
+{
+    const uint64_t depth = (uint64_t)settings->queue_depth;
+    return (uint64_t)mm_nic_queue_count(settings, ranks) *
+           (depth * MM_SEGMENTS_A_BLOCK * sizeof(struct mm_segment) +
+            MM_MAX(depth, MM_FEWEST_CQES) * sizeof(struct mm_cqe));
+}

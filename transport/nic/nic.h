@@ -1,0 +1,99 @@
+/*
+ * What gda and the proxy need of a NIC. Queue peer * channels + channel is an RC queue pair to that
+ * peer; only those to wire peers are used. Under gda with DC there are just `channels` queues.
+ */
+#ifndef MM_TRANSPORT_NIC_NIC_H
+#define MM_TRANSPORT_NIC_NIC_H
+
+#include "transport/p2p/window.h"
+
+MM_BEGIN_C
+
+/* All that it points to outlives the NIC. */
+struct mm_nic_config {
+    const struct mm_settings *settings;
+    struct mm_device device;
+    const struct mm_group *group;
+    const struct mm_peers *peers;
+    struct mm_window *window;
+    const struct mm_watch *watch;
+    struct mm_injection injection; /* corrupt and stall are the NIC's to carry out, or refuse */
+    uint64_t first_index;
+};
+
+/* A registered window. */
+struct mm_nic_region {
+    uint64_t address;
+    uint32_t local_key;
+    uint32_t remote_key;
+};
+
+/* An RDMA write. */
+struct mm_nic_request {
+    uint64_t remote_address;
+    uint64_t source; /* an address, or with `is_inline` the 8 bytes themselves */
+    uint32_t bytes;
+    uint32_t remote_key;
+    uint32_t local_key;
+    bool is_inline;
+};
+
+/* The first member of each NIC's own structure. */
+struct mm_nic {
+    const struct mm_nic_ops *ops;
+    const char *name;
+    bool queues_in_host;
+    int vector_segments;  /* of a DC address vector; 0 under RC */
+    uint64_t first_index; /* of every send queue; 0 on hardware */
+    int sms;              /* that it takes while a kernel communicates */
+    uint32_t *leaves;     /* see struct mm_link */
+
+    /* By rank, as requests are to name them. mm_nic_create fills this in. */
+    struct mm_nic_region *regions;
+};
+
+struct mm_nic_ops {
+    /* Set-up, in this order. Whatever fails, `close` follows if `open` set the pointer. */
+    enum mm_status (*open)(const struct mm_nic_config *config, struct mm_nic **nic);
+    enum mm_status (*register_window)(struct mm_nic *nic, struct mm_nic_region *region);
+    /* Called on all ranks or none, so it may use the group. */
+    enum mm_status (*connect)(struct mm_nic *nic);
+    void (*close)(struct mm_nic *nic);
+
+    /*
+     * For the proxy. One thread uses a queue, and has at most queue_depth requests outstanding in
+     * it. A post is one chain, of which only the last request is signalled. A poll takes the oldest
+     * chain's completion and gives its length, or 0. Both return 0, or an error for `explain`.
+     */
+    uint64_t (*post)(struct mm_nic *nic, int queue, const struct mm_nic_request *chain, int length);
+    uint64_t (*poll)(struct mm_nic *nic, int queue, int *length);
+    const char *(*explain)(uint64_t error);
+
+    /*
+     * For gda. A queue that is not used stays zeroed. With doorbell=cpu, record and doorbell are
+     * the host's addresses.
+     */
+    void (*export_queue)(const struct mm_nic *nic, int queue, struct mm_gda_queue *exported);
+    void (*export_vector)(const struct mm_nic *nic, int peer, struct mm_segment *vector);
+
+    /* Optional: takes the place of a plain launch. */
+    enum mm_status (*launch)(struct mm_nic *nic, const struct mm_launch *launch, mm_stream stream);
+    enum mm_status (*describe)(const struct mm_nic *nic, json_t *record);
+};
+
+/* The NIC that the settings ask for. */
+enum mm_status mm_nic_choose(const struct mm_settings *settings, const struct mm_nic_ops **ops);
+
+/* Collective, and fails on all ranks alike. Destroy the NIC whatever the status. */
+enum mm_status mm_nic_create(const struct mm_nic_ops *ops, const struct mm_nic_config *config,
+                             struct mm_nic **nic);
+void mm_nic_destroy(struct mm_nic *nic);
+
+bool mm_nic_uses_dc(const struct mm_settings *settings);
+int mm_nic_queue_count(const struct mm_settings *settings, int ranks);
+/* Of all a rank's send and completion queues. */
+uint64_t mm_nic_queue_bytes(const struct mm_settings *settings, int ranks);
+
+MM_END_C
+
+#endif

@@ -1,0 +1,74 @@
+#include "transport/nic/soft/gpu.h"
+
+#include "base/cuda_check.h"
+#include "transport/launch.h"
+
+/* Also loads the kernel, which later might wait for ever on one that spins. */
+static enum mm_status built_for_overlap(const void *kernel, bool *built)
+{
+    struct cudaFuncAttributes attributes;
+    MM_TRY_CUDA(cudaFuncGetAttributes(&attributes, kernel));
+    *built = attributes.ptxVersion >= 90;
+    return MM_OK;
+}
+
+enum mm_status mm_soft_gpu_create(struct mm_device device, int blocks, struct mm_soft_gpu *gpu)
+{
+    int sms;
+    *gpu = (struct mm_soft_gpu){.blocks = blocks};
+    MM_TRY_CUDA(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device.ordinal));
+    if (blocks >= sms)
+        return mm_fail(MM_UNAVAILABLE, "nic-sms is %d and the GPU has %d SMs; give it fewer",
+                       blocks, sms);
+    MM_TRY(built_for_overlap(mm_soft_kernel(), &gpu->starts_dependents));
+    MM_TRY_CUDA(cudaEventCreateWithFlags(&gpu->forked, cudaEventDisableTiming));
+    return MM_CUDA(cudaEventCreateWithFlags(&gpu->joined, cudaEventDisableTiming));
+}
+
+void mm_soft_gpu_destroy(struct mm_soft_gpu *gpu)
+{
+    if (gpu->side)
+        (void)cudaStreamDestroy(gpu->side);
+    if (gpu->forked)
+        (void)cudaEventDestroy(gpu->forked);
+    if (gpu->joined)
+        (void)cudaEventDestroy(gpu->joined);
+}
+
+static enum mm_status launch_in_line(const struct mm_launch *nic, const struct mm_launch *launch,
+                                     mm_stream stream)
+{
+    MM_TRY(mm_launch_kernel(nic, stream, false));
+    return mm_launch_kernel(launch, stream, true);
+}
+
+static enum mm_status launch_aside(struct mm_soft_gpu *gpu, const struct mm_launch *nic,
+                                   const struct mm_launch *launch, mm_stream stream)
+{
+    MM_TRY_CUDA(cudaEventRecord(gpu->forked, stream));
+    MM_TRY_CUDA(cudaStreamWaitEvent(gpu->side, gpu->forked, 0));
+    MM_TRY(mm_launch_kernel(nic, gpu->side, false));
+    MM_TRY(mm_launch_kernel(launch, stream, false));
+    MM_TRY_CUDA(cudaEventRecord(gpu->joined, gpu->side));
+    return MM_CUDA(cudaStreamWaitEvent(stream, gpu->joined, 0));
+}
+
+enum mm_status mm_soft_gpu_launch(struct mm_soft_gpu *gpu, struct mm_soft_engine *engine,
+                                  const struct mm_launch *launch, mm_stream stream)
+{
+    void *arguments[] = {engine};
+    const struct mm_launch nic = {mm_soft_kernel(), gpu->blocks, MM_SOFT_THREADS, 0, arguments};
+    bool awaits_nic;
+    MM_TRY(built_for_overlap(launch->kernel, &awaits_nic));
+    const bool in_line = gpu->starts_dependents && awaits_nic;
+    /* Only on demand, as each stream takes one of the GPU's few hardware queues. */
+    if (!in_line && !gpu->side)
+        MM_TRY_CUDA(cudaStreamCreateWithFlags(&gpu->side, cudaStreamNonBlocking));
+
+    const enum mm_status status =
+        in_line ? launch_in_line(&nic, launch, stream) : launch_aside(gpu, &nic, launch, stream);
+    if (status != MM_OK) /* the NIC may be running, with no kernel to dismiss it */
+        mm_watch_raise_from_host(&engine->watch, MM_CAUSE_ABORTED,
+                                 (struct mm_path){MM_NO_PEER, 0, MM_PHASE_FLUSH}, 0);
+    return status;
+}

@@ -1,0 +1,34 @@
+/* Runs the software NIC's kernel beside a caller's, for that one launch. */
+#ifndef MM_TRANSPORT_NIC_SOFT_GPU_H
+#define MM_TRANSPORT_NIC_SOFT_GPU_H
+
+#include "transport/nic/soft/engine.h"
+#include "transport/transport.h"
+
+#include <cuda_runtime_api.h>
+
+MM_BEGIN_C
+
+enum { MM_SOFT_THREADS = 1024 };
+
+/* It takes a struct mm_soft_engine. */
+const void *mm_soft_kernel(void);
+
+struct mm_soft_gpu {
+    int blocks;
+    bool starts_dependents;
+    /* For code older than sm_90, which cannot overlap two kernels of one stream. */
+    cudaStream_t side;
+    cudaEvent_t forked;
+    cudaEvent_t joined;
+};
+
+/* Loads the kernel. Destroy it whatever the status. */
+enum mm_status mm_soft_gpu_create(struct mm_device device, int blocks, struct mm_soft_gpu *gpu);
+void mm_soft_gpu_destroy(struct mm_soft_gpu *gpu);
+enum mm_status mm_soft_gpu_launch(struct mm_soft_gpu *gpu, struct mm_soft_engine *engine,
+                                  const struct mm_launch *launch, mm_stream stream);
+
+MM_END_C
+
+#endif

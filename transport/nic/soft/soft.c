@@ -1,0 +1,323 @@
+#include "transport/nic/soft/soft.h"
+
+#include "transport/memory.h"
+#include "transport/nic/soft/fetch.h"
+#include "transport/nic/soft/retire.h"
+#include "transport/service.h"
+
+#include <stdlib.h>
+
+#if MM_WITH_CUDA
+#include "transport/nic/soft/gpu.h"
+#endif
+
+enum { REQUESTS_A_VISIT = 32 };
+
+/* A proxy worker's view of a queue. */
+struct host_queue {
+    alignas(64) uint32_t posted;
+    uint32_t completed;
+    uint32_t completions;
+};
+
+struct soft_nic {
+    struct mm_nic nic;
+    struct mm_nic_config config;
+    struct mm_soft_engine engine;
+    bool doorbells_in_host;
+    struct host_queue *host_queues;
+    struct mm_soft_pipe pipe;
+    struct mm_service thread;
+#if MM_WITH_CUDA
+    struct mm_soft_gpu gpu;
+#endif
+};
+
+/* The CPU's one engine. */
+static bool serve_queues(void *context)
+{
+    struct soft_nic *soft = context;
+    const struct mm_soft_engine *engine = &soft->engine;
+    struct mm_soft_pipe *pipe = &soft->pipe;
+    bool busy = false;
+    for (int queue = 0; queue < engine->queue_count; queue++) {
+        uint64_t doorbell;
+        if (!mm_soft_look(engine, queue, &doorbell))
+            continue;
+        for (int i = 0; i < REQUESTS_A_VISIT; i++) {
+            while (!mm_soft_has_room(pipe) && !mm_soft_retire(engine, pipe))
+                if (mm_load_relaxed32(&soft->thread.stopping, MM_SCOPE_SYSTEM) ||
+                    sched_yield() != 0)
+                    return false;
+            if (mm_soft_fetch(engine, pipe, queue, doorbell) == 0)
+                break;
+            pipe->fetched++;
+            busy = true;
+        }
+    }
+    while (mm_soft_retire(engine, pipe))
+        busy = true;
+    return busy;
+}
+
+/* `count` copies of an item, in the host's memory or the device's. */
+static enum mm_status place(struct mm_device device, bool in_host, const void *item, size_t bytes,
+                            size_t count, void **memory)
+{
+    char *filled;
+    MM_TRY(in_host ? mm_host_alloc(device, bytes * count, (void **)&filled)
+                   : mm_cpu_alloc(bytes * count, (void **)&filled));
+    for (size_t i = 0; item && i < count; i++)
+        memcpy(filled + i * bytes, item, bytes);
+    if (in_host) {
+        *memory = filled;
+        return MM_OK;
+    }
+    const enum mm_status status = mm_device_table(device, filled, bytes * count, memory);
+    free(filled);
+    return status;
+}
+
+static void release(struct mm_device device, bool in_host, void *memory)
+{
+    (in_host ? mm_host_free : mm_device_free)(device, memory);
+}
+
+static enum mm_status make_queues(struct soft_nic *soft)
+{
+    struct mm_soft_engine *engine = &soft->engine;
+    const struct mm_device device = soft->config.device;
+    const size_t count = (size_t)engine->queue_count;
+    const uint32_t first = (uint32_t)soft->nic.first_index, record = mm_record_value(first);
+    const uint64_t doorbell = mm_doorbell_value(0, first);
+    const struct mm_cqe unwritten = {.tail.high = (uint64_t)MM_CQE_UNWRITTEN << 60};
+    const struct mm_soft_queue state = {.fetched = first};
+    const struct host_queue view = {first, first, 0};
+    const bool in_host = soft->nic.queues_in_host;
+
+    MM_TRY(place(device, in_host, NULL, sizeof *engine->rings,
+                 count * engine->depth * MM_SEGMENTS_A_BLOCK, (void **)&engine->rings));
+    MM_TRY(place(device, in_host, &unwritten, sizeof unwritten, count * engine->completion_entries,
+                 (void **)&engine->completions));
+    MM_TRY(place(device, soft->doorbells_in_host, &record, sizeof record, count,
+                 (void **)&engine->records));
+    MM_TRY(place(device, soft->doorbells_in_host, &doorbell, sizeof doorbell, count,
+                 (void **)&engine->doorbells));
+    MM_TRY(place(device, false, &state, sizeof state, count, (void **)&engine->queues));
+    MM_TRY(place(device, true, &view, sizeof view, count, (void **)&soft->host_queues));
+    return mm_device_alloc(device, sizeof *engine->control, (void **)&engine->control);
+}
+
+static enum mm_status soft_open(const struct mm_nic_config *config, struct mm_nic **nic)
+{
+    const struct mm_settings *settings = config->settings;
+    const bool on_cpu = config->device.kind == MM_DEVICE_CPU, dc = mm_nic_uses_dc(settings);
+    struct soft_nic *soft;
+    MM_TRY(mm_cpu_alloc(sizeof *soft, (void **)&soft));
+    *nic = &soft->nic;
+    soft->config = *config;
+    soft->nic = (struct mm_nic){.ops = &mm_soft_nic_ops,
+                                .name = "soft",
+                                .queues_in_host = on_cpu || settings->kind == MM_LINK_PROXY ||
+                                                  settings->queues == MM_QUEUES_HOST,
+                                .vector_segments = dc ? MM_FULL_VECTOR : 0,
+                                .first_index = config->first_index,
+                                .sms = on_cpu ? 0 : settings->nic_sms};
+    soft->doorbells_in_host = soft->nic.queues_in_host || settings->doorbell == MM_DOORBELL_CPU;
+    soft->engine = (struct mm_soft_engine){
+        .depth = (uint32_t)settings->queue_depth,
+        .completion_entries = (uint32_t)MM_MAX(settings->queue_depth, MM_FEWEST_CQES),
+        .queue_count = mm_nic_queue_count(settings, config->peers->ranks),
+        .rank = config->peers->rank,
+        .ranks = config->peers->ranks,
+        .channels = settings->channels,
+        .dc = dc,
+        .chaos = settings->chaos,
+        .chaos_seed = mm_hash(settings->chaos_seed, (uint64_t)config->peers->rank),
+        .ns_a_byte = settings->link_gbps > 0 ? (float)(8 / settings->link_gbps) : 0,
+        .latency_ns = (uint32_t)(settings->link_latency_us * 1000),
+        .injection = config->injection,
+        .watch = *config->watch};
+    return make_queues(soft);
+}
+
+static enum mm_status soft_register(struct mm_nic *nic, struct mm_nic_region *region)
+{
+    const struct soft_nic *soft = (struct soft_nic *)nic;
+    const uint32_t key = (uint32_t)(soft->engine.rank + 1) << 8;
+    *region = (struct mm_nic_region){(uintptr_t)soft->config.window->base, key | 1, key | 2};
+    return MM_OK;
+}
+
+static enum mm_status map_regions(struct soft_nic *soft, struct mm_soft_region *regions)
+{
+    const struct mm_peers *peers = soft->config.peers;
+    struct mm_window *window = soft->config.window;
+    const struct mm_nic_region *named = soft->nic.regions;
+    regions[peers->rank] =
+        (struct mm_soft_region){window->base, named[peers->rank].address, window->bytes, NULL,
+                                named[peers->rank].local_key};
+    for (int peer = 0; peer < peers->ranks; peer++) {
+        if (!mm_peer_is_wire(peers, peer))
+            continue;
+        MM_TRY(mm_window_map(window, peer));
+        const bool one_clock =
+            soft->config.device.kind == MM_DEVICE_CPU || mm_same_gpu(peers, peers->rank, peer);
+        char *memory = window->mapped[peer];
+        regions[peer] = (struct mm_soft_region){
+            memory, named[peer].address, window->bytes,
+            one_clock ? (uint64_t *)(memory + window->bytes) : NULL, named[peer].remote_key};
+    }
+    return mm_device_table(soft->config.device, regions, (size_t)peers->ranks * sizeof *regions,
+                           (void **)&soft->engine.regions);
+}
+
+static enum mm_status soft_connect(struct mm_nic *nic)
+{
+    struct soft_nic *soft = (struct soft_nic *)nic;
+    struct mm_soft_region *regions;
+    MM_TRY(mm_cpu_alloc((size_t)soft->engine.ranks * sizeof *regions, (void **)&regions));
+    const enum mm_status status = map_regions(soft, regions);
+    free(regions);
+    MM_TRY(status);
+#if MM_WITH_CUDA
+    if (soft->config.device.kind == MM_DEVICE_CUDA) {
+        nic->leaves = &soft->engine.control->leaves;
+        return mm_soft_gpu_create(soft->config.device, nic->sms, &soft->gpu);
+    }
+#endif
+    soft->thread = (struct mm_service){.step = serve_queues, .context = soft};
+    return mm_service_start(&soft->thread);
+}
+
+static void soft_close(struct mm_nic *nic)
+{
+    struct soft_nic *soft = (struct soft_nic *)nic;
+    const struct mm_device device = soft->config.device;
+    mm_service_stop(&soft->thread);
+#if MM_WITH_CUDA
+    mm_soft_gpu_destroy(&soft->gpu);
+#endif
+    release(device, nic->queues_in_host, soft->engine.rings);
+    release(device, nic->queues_in_host, soft->engine.completions);
+    release(device, soft->doorbells_in_host, soft->engine.records);
+    release(device, soft->doorbells_in_host, soft->engine.doorbells);
+    mm_device_free(device, soft->engine.queues);
+    mm_device_free(device, soft->engine.regions);
+    mm_device_free(device, soft->engine.control);
+    mm_host_free(device, soft->host_queues);
+    free(soft);
+}
+
+static uint64_t soft_post(struct mm_nic *nic, int queue, const struct mm_nic_request *chain,
+                          int length)
+{
+    struct soft_nic *soft = (struct soft_nic *)nic;
+    const struct mm_send_queue send = mm_soft_send_queue(&soft->engine, queue);
+    uint32_t *posted = &soft->host_queues[queue].posted;
+    for (int i = 0; i < length; i++) {
+        const struct mm_nic_request *request = &chain[i];
+        const struct mm_wqe wqe = {.index = (*posted)++,
+                                   .signalled = i == length - 1,
+                                   .remote_address = request->remote_address,
+                                   .remote_key = request->remote_key};
+        if (request->is_inline)
+            mm_wqe_write_word(send, wqe, request->source);
+        else
+            mm_wqe_write(send, wqe,
+                         (struct mm_wqe_data){request->source, request->local_key, request->bytes});
+    }
+    mm_ring_doorbell(&soft->engine.records[queue], &soft->engine.doorbells[queue], send.number,
+                     *posted, MM_SCOPE_SYSTEM);
+    return 0;
+}
+
+static uint64_t soft_poll(struct mm_nic *nic, int queue, int *length)
+{
+    struct soft_nic *soft = (struct soft_nic *)nic;
+    struct host_queue *view = &soft->host_queues[queue];
+    const struct mm_completion_queue completions = mm_soft_completion_queue(&soft->engine, queue);
+    const uint64_t last = mm_cqe_load(completions, view->completions);
+    *length = 0;
+    if (!mm_cqe_arrived(completions, view->completions, last))
+        return 0;
+    if (mm_cqe_opcode(last) != MM_CQE_DONE)
+        return mm_cqe_syndrome(mm_cqe_at(completions, view->completions));
+    *length = (uint16_t)(mm_cqe_index(last) + 1 - view->completed);
+    view->completed += (uint32_t)*length;
+    view->completions++;
+    return 0;
+}
+
+static const char *soft_explain(uint64_t error)
+{
+    return mm_syndrome_words((uint32_t)error);
+}
+
+static void soft_export_queue(const struct mm_nic *nic, int queue, struct mm_gda_queue *exported)
+{
+    const struct mm_soft_engine *engine = &((const struct soft_nic *)nic)->engine;
+    exported->send = mm_soft_send_queue(engine, queue);
+    exported->completions = mm_soft_completion_queue(engine, queue);
+    exported->record = &engine->records[queue];
+    exported->doorbell = &engine->doorbells[queue];
+}
+
+static void soft_export_vector(const struct mm_nic *nic, int peer, struct mm_segment *vector)
+{
+    (void)nic;
+    const uint32_t target = MM_VECTOR_IS_FULL | (MM_SOFT_FIRST_TARGET + (uint32_t)peer);
+    vector[0] = (struct mm_segment){mm_swap64(MM_SOFT_DC_KEY), mm_swap32(target)};
+}
+
+#if MM_WITH_CUDA
+static enum mm_status soft_launch(struct mm_nic *nic, const struct mm_launch *launch,
+                                  mm_stream stream)
+{
+    struct soft_nic *soft = (struct soft_nic *)nic;
+    return mm_soft_gpu_launch(&soft->gpu, &soft->engine, launch, stream);
+}
+#endif
+
+static enum mm_status count_bytes(const struct soft_nic *soft, uint64_t *total)
+{
+    const struct mm_device device = soft->config.device;
+    const size_t count = (size_t)soft->engine.queue_count;
+    const struct mm_soft_queue *queues;
+    MM_TRY(
+        mm_host_view(device, soft->engine.queues, count * sizeof *queues, (const void **)&queues));
+    for (size_t queue = 0; queue < count; queue++)
+        *total += mm_load_relaxed64(&queues[queue].bytes, MM_SCOPE_SYSTEM);
+    mm_host_view_release(device, queues);
+    return MM_OK;
+}
+
+static enum mm_status soft_describe(const struct mm_nic *nic, json_t *record)
+{
+    const struct soft_nic *soft = (const struct soft_nic *)nic;
+    const struct mm_settings *settings = soft->config.settings;
+    uint64_t bytes = 0;
+    MM_TRY(count_bytes(soft, &bytes));
+    json_object_update_new(record, json_pack("{sI si sf sf}", "nic_bytes", (json_int_t)bytes,
+                                             "nic_sms", nic->sms, "link_gbps", settings->link_gbps,
+                                             "link_latency_us", settings->link_latency_us));
+    if (settings->chaos)
+        json_object_set_new(record, "chaos", json_integer((json_int_t)settings->chaos_seed));
+    return MM_OK;
+}
+
+const struct mm_nic_ops mm_soft_nic_ops = {
+    .open = soft_open,
+    .register_window = soft_register,
+    .connect = soft_connect,
+    .close = soft_close,
+    .post = soft_post,
+    .poll = soft_poll,
+    .explain = soft_explain,
+    .export_queue = soft_export_queue,
+    .export_vector = soft_export_vector,
+#if MM_WITH_CUDA
+    .launch = soft_launch,
+#endif
+    .describe = soft_describe,
+};

@@ -1,0 +1,204 @@
+#include "transport/proxy/proxy.h"
+
+#include "transport/memory.h"
+#include "transport/service.h"
+
+struct mm_proxy_worker {
+    struct mm_service service;
+    struct mm_proxy *proxy;
+    int first_ring;
+    bool failed;
+};
+
+struct mm_proxy_cursor {
+    alignas(64) uint64_t posted;
+    uint64_t completed; /* the worker's own copy, as the published one is polled from afar */
+};
+
+/* The high word of the descriptor at `position`, if it has been written. */
+static bool peek(const struct mm_proxy_link *link, int ring, uint64_t position, uint64_t *high)
+{
+    /* Orders the payload and the low word before the post. */
+    *high = mm_load_acquire64(&mm_proxy_slot(link, ring, position)->high, MM_SCOPE_SYSTEM);
+    return (*high & 1) == mm_descriptor_lap(position, link->depth);
+}
+
+static struct mm_path path_of(const struct mm_proxy_link *link, uint64_t high)
+{
+    const int queue = mm_descriptor_queue(high);
+    return (struct mm_path){queue / link->channels, queue % link->channels,
+                            mm_descriptor_phase(high)};
+}
+
+static bool succeeded(struct mm_proxy_worker *worker, uint64_t error, uint64_t high)
+{
+    const struct mm_proxy *proxy = worker->proxy;
+    if (error != 0) {
+        mm_watch_raise_from_host(proxy->watch, MM_CAUSE_NIC_ERROR, path_of(&proxy->link, high),
+                                 error);
+        worker->failed = true;
+    }
+    return error == 0;
+}
+
+static struct mm_nic_request request_for(struct mm_segment descriptor,
+                                         const struct mm_nic_region *own,
+                                         const struct mm_nic_region *peer)
+{
+    const struct mm_put put = mm_descriptor_put(descriptor);
+    const bool is_signal = descriptor.high & MM_DESCRIPTOR_SIGNAL;
+    return (struct mm_nic_request){.remote_address = peer->address + put.to,
+                                   .source = is_signal ? descriptor.low : own->address + put.from,
+                                   .bytes = is_signal ? sizeof descriptor.low : put.bytes,
+                                   .remote_key = peer->remote_key,
+                                   .local_key = own->local_key,
+                                   .is_inline = is_signal};
+}
+
+/* Posts the ring's next descriptors, as far as they are for one queue. */
+static bool post_chain(struct mm_proxy_worker *worker, int ring)
+{
+    const struct mm_proxy *proxy = worker->proxy;
+    const struct mm_proxy_link *link = &proxy->link;
+    struct mm_nic *nic = proxy->nic;
+    uint64_t *posted = &proxy->cursors[ring].posted, first;
+    if (!peek(link, ring, *posted, &first))
+        return false;
+
+    const int queue = mm_descriptor_queue(first);
+    const struct mm_nic_region *peer = &nic->regions[queue / link->channels];
+    struct mm_nic_request chain[MM_LONGEST_CHAIN];
+    int length = 0;
+    uint64_t high = first;
+    do {
+        const struct mm_segment descriptor = {mm_proxy_slot(link, ring, (*posted)++)->low, high};
+        chain[length++] = request_for(descriptor, &nic->regions[proxy->rank], peer);
+    } while (length < proxy->chain && peek(link, ring, *posted, &high) &&
+             mm_descriptor_queue(high) == queue);
+    return succeeded(worker, nic->ops->post(nic, queue, chain, length), first);
+}
+
+/* The ring completes in order, so only the queue of its oldest request is worth polling. */
+static bool reap(struct mm_proxy_worker *worker, int ring)
+{
+    const struct mm_proxy *proxy = worker->proxy;
+    struct mm_proxy_cursor *cursor = &proxy->cursors[ring];
+    const uint64_t before = cursor->completed;
+    for (int length = 1; length != 0 && cursor->completed != cursor->posted;) {
+        uint64_t high;
+        peek(&proxy->link, ring, cursor->completed, &high);
+        if (!succeeded(worker,
+                       proxy->nic->ops->poll(proxy->nic, mm_descriptor_queue(high), &length), high))
+            break;
+        cursor->completed += (uint64_t)length;
+    }
+    if (cursor->completed == before)
+        return false;
+    /* Orders the reads of the slots and payloads before their reuse by the workers. */
+    mm_store_release64(&proxy->link.progress[ring].completed, cursor->completed, MM_SCOPE_SYSTEM);
+    return true;
+}
+
+static bool serve_rings(void *context)
+{
+    struct mm_proxy_worker *worker = context;
+    const struct mm_proxy *proxy = worker->proxy;
+    bool busy = false;
+    for (int ring = worker->first_ring; ring < proxy->link.ring_count && !worker->failed;
+         ring += proxy->worker_count) {
+        busy |= post_chain(worker, ring);
+        busy |= reap(worker, ring);
+    }
+    return busy;
+}
+
+static enum mm_status make_rings(struct mm_proxy *proxy, uint64_t first)
+{
+    struct mm_proxy_link *link = &proxy->link;
+    const size_t count = (size_t)link->ring_count;
+    struct mm_proxy_ring rings[count];
+    MM_TRY(mm_cpu_alloc(count * sizeof *proxy->cursors, (void **)&proxy->cursors));
+    MM_TRY(mm_host_alloc(proxy->device, count * sizeof *link->progress, (void **)&link->progress));
+    MM_TRY(mm_host_alloc(proxy->device, count * link->depth * sizeof *link->slots,
+                         (void **)&link->slots));
+    for (int ring = 0; ring < link->ring_count; ring++) {
+        rings[ring] = (struct mm_proxy_ring){first, first};
+        proxy->cursors[ring] = (struct mm_proxy_cursor){first, first};
+        link->progress[ring].completed = first;
+        for (uint64_t position = first - link->depth; position != first; position++)
+            mm_proxy_slot(link, ring, position)->high = mm_descriptor_lap(position, link->depth);
+    }
+    return mm_device_table(proxy->device, rings, sizeof rings, (void **)&link->rings);
+}
+
+enum mm_status mm_proxy_create(const struct mm_nic_config *config, struct mm_nic *nic,
+                               struct mm_proxy *proxy)
+{
+    const struct mm_settings *settings = config->settings;
+    *proxy = (struct mm_proxy){.link = {.depth = (uint32_t)settings->queue_depth,
+                                        .ring_count = settings->proxy_rings,
+                                        .channels = settings->channels},
+                               .device = config->device,
+                               .nic = nic,
+                               .watch = config->watch,
+                               .rank = config->peers->rank,
+                               .chain = settings->proxy_chain,
+                               .worker_count = settings->proxy_workers};
+    MM_TRY(make_rings(proxy, config->first_index));
+    MM_TRY(mm_cpu_alloc((size_t)proxy->worker_count * sizeof *proxy->workers,
+                        (void **)&proxy->workers));
+    const struct mm_core_share share = mm_peers_core_share(config->peers);
+    for (int i = 0; i < proxy->worker_count; i++) {
+        struct mm_proxy_worker *worker = &proxy->workers[i];
+        *worker = (struct mm_proxy_worker){
+            .service = {.step = serve_rings, .context = worker, .device = proxy->device.kind},
+            .proxy = proxy,
+            .first_ring = i};
+        MM_TRY(mm_service_start(&worker->service));
+        mm_service_pin(&worker->service, share, i, proxy->worker_count);
+    }
+    return MM_OK;
+}
+
+void mm_proxy_destroy(struct mm_proxy *proxy)
+{
+    for (int i = 0; proxy->workers && i < proxy->worker_count; i++)
+        mm_service_stop(&proxy->workers[i].service);
+    mm_device_free(proxy->device, proxy->link.rings);
+    mm_host_free(proxy->device, proxy->link.progress);
+    mm_host_free(proxy->device, proxy->link.slots);
+    free(proxy->cursors);
+    free(proxy->workers);
+}
+
+uint64_t mm_proxy_bytes(const struct mm_settings *settings)
+{
+    return (uint64_t)settings->proxy_rings *
+           ((uint64_t)settings->queue_depth * sizeof(struct mm_segment) +
+            sizeof(struct mm_proxy_ring) + sizeof(struct mm_proxy_progress));
+}
+
+void mm_proxy_describe(const struct mm_proxy *proxy, json_t *record)
+{
+    json_t *cpus = json_array();
+    for (int i = 0; i < proxy->worker_count; i++)
+        if (proxy->workers[i].service.cpu != MM_UNPINNED)
+            json_array_append_new(cpus, json_integer(proxy->workers[i].service.cpu));
+    json_object_update_new(record, json_pack("{si si si so}", "proxy_rings", proxy->link.ring_count,
+                                             "proxy_workers", proxy->worker_count, "proxy_chain",
+                                             proxy->chain, "pinned_cpus", cpus));
+}
+
+bool mm_proxy_find_pending(const struct mm_proxy *proxy, struct mm_path *path)
+{
+    const struct mm_proxy_link *link = &proxy->link;
+    for (int ring = 0; ring < link->ring_count; ring++) {
+        uint64_t high;
+        if (peek(link, ring, mm_load_acquire64(&link->progress[ring].completed, MM_SCOPE_SYSTEM),
+                 &high)) {
+            *path = path_of(link, high);
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,84 @@
+#include "transport/service.h"
+
+#include <errno.h>
+#include <hwloc.h>
+
+enum {
+    SPINS_A_LOOK = 64,
+    /* A GPU's calls leave long gaps, and on the CPU the ranks need the cores. */
+    GPU_HOT_NS = 50000000,
+    CPU_HOT_NS = 200000,
+    LONGEST_NAP_NS = 2000000,
+};
+
+/* Naps for a sixteenth of the idle time, which bounds what a nap adds to any gap. */
+static void rest(const struct mm_service *service, uint64_t idle_ns)
+{
+    if (idle_ns < (service->device == MM_DEVICE_CUDA ? GPU_HOT_NS : CPU_HOT_NS))
+        sched_yield();
+    else
+        mm_sleep_ns(MM_MIN(idle_ns / 16, LONGEST_NAP_NS));
+}
+
+static void *serve(void *context)
+{
+    struct mm_service *service = context;
+    uint64_t misses = 0, idle_since = 0;
+    while (!mm_load_relaxed32(&service->stopping, MM_SCOPE_SYSTEM)) {
+        if (service->step(service->context))
+            misses = 0;
+        else if (++misses == SPINS_A_LOOK)
+            idle_since = mm_now_ns();
+        else if (misses > SPINS_A_LOOK)
+            rest(service, mm_now_ns() - idle_since);
+    }
+    return NULL;
+}
+
+enum mm_status mm_service_start(struct mm_service *service)
+{
+    service->cpu = MM_UNPINNED;
+    errno = pthread_create(&service->thread, NULL, serve, service);
+    if (errno != 0)
+        return mm_fail(MM_UNAVAILABLE, "a thread could not be started (%m); use fewer ranks");
+    service->running = true;
+    return MM_OK;
+}
+
+/* Of the cores that the process may use. Loading is slow, so all ranks share it for good. */
+static hwloc_topology_t topology;
+
+static void load_topology(void)
+{
+    if (hwloc_topology_init(&topology) != 0)
+        return;
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM |
+                                           HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
+    if (hwloc_topology_load(topology) != 0) {
+        hwloc_topology_destroy(topology);
+        topology = NULL;
+    }
+}
+
+void mm_service_pin(struct mm_service *service, struct mm_core_share share, int index, int threads)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_topology);
+    const int cores = topology ? hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) : 0;
+    if (cores < share.count * (threads + 1))
+        return;
+    const int from_last = share.index * threads + index;
+    hwloc_const_cpuset_t core =
+        hwloc_get_obj_by_type(topology, HWLOC_OBJ_CORE, (unsigned)(cores - 1 - from_last))->cpuset;
+    if (hwloc_set_thread_cpubind(topology, service->thread, core, 0) == 0)
+        service->cpu = hwloc_bitmap_first(core);
+}
+
+void mm_service_stop(struct mm_service *service)
+{
+    if (!service->running)
+        return;
+    mm_store_relaxed32(&service->stopping, 1, MM_SCOPE_SYSTEM);
+    pthread_join(service->thread, NULL);
+    service->running = false;
+}
