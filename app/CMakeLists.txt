@@ -1,9 +1,5 @@
 add_subdirectory(inputs)
 
-if(NOT TARGET minimoe_layer)
-    return()
-endif()
-
 add_executable(minimoe
     main.c option_values.c options.c progress.c report.c system.c
     launch/host.c launch/job.c launch/launch.c launch/processes.c launch/ranks.c launch/seat.c

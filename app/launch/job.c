@@ -17,7 +17,7 @@ enum {
     TICK_NS = 20000000,
     TICKS_A_SECOND = 50,
     TICKS_A_HEARTBEAT = 10,
-    VERDICT_TICKS = 40, /* how long the others wait for the first process to report */
+    VERDICT_TICKS = 30, /* how long the others wait for the first process to report */
 };
 
 enum notice_kind { HEARTBEAT, FAREWELL, FAILURE, VERDICT };
@@ -148,45 +148,45 @@ static bool listen_for_a_tick(struct hearing *heard)
     return !woken;
 }
 
-static void print_cause(void)
+static void run_hooks(void)
 {
-    fflush(stdout);
-    mm_progress_clear();
-    fprintf(stderr, "minimoe: %s\n", job.cause.message);
-}
-
-/* The first process reports for all. If it does not, whoever found the fault speaks. */
-static _Noreturn void end_in_failure(struct hearing *heard)
-{
-    const bool alone = mm_processes()->count == 1;
-    if (job.cause_is_ours)
-        tell_all(&job.cause);
     for (enum mm_stage stage = MM_STAGE_STOP; stage <= MM_STAGE_RECORD; stage++)
         for (const struct mm_failure_hook *hook = job.hooks; hook; hook = hook->next)
             if (hook->stage == stage)
                 hook->run(hook->argument, job.cause.status, job.cause.message);
+}
+
+/* Ends the process if another gives the verdict within that time. */
+static void listen_for_verdict(struct hearing *heard, int ticks)
+{
+    while (heard->verdict.kind != VERDICT && ticks > 0)
+        ticks -= listen_for_a_tick(heard);
+    if (heard->verdict.kind == VERDICT)
+        _exit((int)heard->verdict.status);
+}
+
+/* The first process gives the verdict for all. If it does not, whoever found the fault does. */
+static _Noreturn void end_in_failure(struct hearing *heard)
+{
+    const bool is_first = mm_processes()->index == 0;
+    if (job.cause_is_ours)
+        tell_all(&job.cause);
+    run_hooks();
+    listen_for_verdict(heard, is_first ? 0 : VERDICT_TICKS * (job.cause_is_ours ? 1 : 2));
 
     struct notice verdict = job.cause;
     verdict.kind = VERDICT;
-    if (mm_processes()->index == 0) {
-        print_cause();
-        tell_all(&verdict);
-        for (int ticks = 0; ticks < 3 && !alone;) /* for the notices to leave */
-            ticks += listen_for_a_tick(heard);
-    } else {
-        const int longest = job.cause_is_ours ? VERDICT_TICKS : 2 * VERDICT_TICKS;
-        for (int ticks = 0; ticks < longest && heard->verdict.kind != VERDICT;)
-            ticks += listen_for_a_tick(heard);
-        if (heard->verdict.kind == VERDICT)
-            _exit((int)heard->verdict.status);
-        if (job.cause_is_ours)
-            print_cause();
-        verdict.needs_force = true;
-    }
-    if (verdict.needs_force)
+    fflush(stdout);
+    mm_progress_clear();
+    fprintf(stderr, "minimoe: %s\n", verdict.message);
+    tell_all(&verdict);
+
+    if (mm_processes()->count > 1)
+        listen_for_verdict(heard, 3); /* long enough for the notices to leave */
+    else if (job.signal)
+        raise(job.signal); /* so that a shell's loop ends too */
+    if (verdict.needs_force || !is_first)
         mm_processes_abort((int)verdict.status);
-    if (job.signal && alone)
-        kill(getpid(), job.signal); /* so that a shell's loop ends too */
     _exit((int)verdict.status);
 }
 

@@ -91,7 +91,10 @@ static enum mm_status run_ranks(struct mm_run *run)
 static enum mm_status carry_out(struct mm_run *run)
 {
     const bool dry_run = run->plan.options.dry_run;
+    struct mm_memory_need need;
     MM_TRY(mm_plan_resolve(&run->plan));
+    /* The library checks every variant here, so that none is refused once output has begun. */
+    MM_TRY(mm_run_memory_need(&run->plan, 0, &need));
     if (mm_processes()->index != 0)
         return dry_run ? MM_OK : run_ranks(run);
 
