@@ -1,0 +1,132 @@
+"""Starts the program, alone or under mpirun, and reads what it leaves."""
+
+import json
+import os
+import struct
+import subprocess
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TRANSPORTS = ("gda", "proxy", "p2p")
+ALL_TRANSPORTS = ("--transport", ",".join(TRANSPORTS))
+BRIEF = ("-n", 2, "-w", 0)
+TINY = ("--hidden", 64, "--intermediate", 32, "--experts", 8, "--top-k", 2, *BRIEF)
+HANG_S = 60
+
+program = Path("minimoe")
+device = "cpu"
+
+MPI_ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "ASAN_OPTIONS": "detect_leaks=0",  # MPI does not free all that it allocates
+}
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def messages(self):
+        """The program's own complaints, without the launcher's."""
+        return [line for line in self.stderr.splitlines() if line.startswith("minimoe: ")]
+
+
+def command(*options):
+    return [str(word) for word in (program, "run", "--device", device, *options)]
+
+
+def start(words, environment=None, **streams):
+    words = [str(word) for word in words]
+    extra = {**(MPI_ENVIRONMENT if words[0] == "mpirun" else {}), **(environment or {})}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+    return subprocess.Popen(
+        words, env={**os.environ, **extra}, stdin=subprocess.DEVNULL, errors="replace", **pipes
+    )
+
+
+def finish(process):
+    try:
+        stdout, stderr = process.communicate(timeout=HANG_S)
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        raise
+    return Outcome(process.returncode, stdout, stderr)
+
+
+def launcher(processes):
+    return ["mpirun", "-n", processes] if processes else []
+
+
+def run(*options, processes=0, environment=None):
+    return finish(start([*launcher(processes), *command(*options)], environment))
+
+
+def write_tokens(path, rows):
+    data = b"".join(struct.pack(f"<{len(row)}f", *row) for row in rows)
+    tensor = {"dtype": "F32", "shape": [len(rows), len(rows[0])], "data_offsets": [0, len(data)]}
+    header = json.dumps({"hidden_states": tensor}).encode()
+    path.write_bytes(struct.pack("<Q", len(header)) + header + data)
+
+
+def read_tokens(path):
+    content = path.read_bytes()
+    (length,) = struct.unpack_from("<Q", content)
+    tensor = json.loads(content[8 : 8 + length])["hidden_states"]
+    begin, end = tensor["data_offsets"]
+    data = content[8 + length :][begin:end]
+    if tensor["dtype"] == "BF16":
+        data = b"".join(b"\0\0" + data[at : at + 2] for at in range(0, len(data), 2))
+    return list(struct.iter_unpack(f"<{tensor['shape'][1]}f", data))
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def each(self, check, cases):
+        """Checks the cases a few at a time, and returns what each check returned."""
+        cases, returned = list(cases), []
+        with ThreadPoolExecutor(6 if device == "cuda" else 2) as pool:
+            futures = [pool.submit(check, case) for case in cases]
+        for index, future in enumerate(futures):
+            with self.subTest(cases[index]):
+                returned.append(future.result())
+        return returned
+
+    def report(self, *options, **how):
+        """The JSON of a run that must verify."""
+        outcome = run(*options, "-J", "-", **how)
+        self.assertEqual(outcome.status, 0, outcome.stderr)
+        report = json.loads(outcome.stdout)
+        for result in report["results"]:
+            self.assertIs(result["verified"], True)
+            self.assertLessEqual(result["max_rel_error"], 0.01)
+        return report
+
+    def results(self, *options, **how):
+        results = self.report(*options, **how)["results"]
+        self.assertTrue(results)
+        return results
+
+    def one_hash(self, results):
+        hashes = {result["output_hash"] for result in results}
+        self.assertEqual(len(hashes), 1, hashes)
+        return hashes.pop()
+
+    def assert_fails(self, outcome, status, pattern):
+        """It ended with that status and one message."""
+        self.assertEqual(outcome.status, status, outcome.stderr)
+        self.assertEqual(len(outcome.messages), 1, outcome.stderr)
+        self.assertRegex(outcome.messages[0], pattern)

@@ -1,0 +1,161 @@
+"""The command line, and what the program prints and saves. None of it needs a GPU."""
+
+import contextlib
+import csv
+import json
+import os
+import pty
+import re
+
+import harness
+from harness import ROOT, TINY, Case, command, finish, run, start, write_tokens
+
+BAD_OPTIONS = {
+    "--bogus": "'--bogus' is not an option",
+    "-z": "'-z' is not an option",
+    "stray": "'stray' is not an option",
+    "--tokens": "--tokens lacks its value",
+    "--tokens 0": "from 1 to 1048576",
+    "--tokens -5": "'-5'",
+    "--tokens 12x": "'12x'",
+    "--tokens 8,,9": "--tokens has ''",
+    "--tokens 99999999999999999999": "99999999999999999999.*1048576",
+    "--tokens 4 --rank-tokens 1,2": "both given",
+    "--ranks 3 --rank-tokens 1,2": "2 counts for 3 ranks",
+    "--rank-tokens 0,0": "all zeros",
+    "--ranks 5000": "5000.*4096",
+    "--hidden 100": "100.*multiple of 16",
+    "--top-k 9": "9 .* 8",
+    "--seed -1": "--seed",
+    "-T nan": "--timeout",
+    "-n 0": "--iters",
+    "--device tpu": r"auto\|cuda\|cpu",
+    "--transport gda,pigeon": "pigeon",
+    "--kernel quick": r"fused\|split\|cublas",
+    "--kernel fused,cublas": "needs a GPU",
+    "--dtype fp8": "fp8",
+    "--dispatch-dtype fp8": "fp8",
+    "--queue-depth 17": "power of two",
+    "--placement anywhere": "anywhere",
+    "--redundant-experts 2": "balanced",
+    "--routing zipf:steep": "zipf",
+    "--model no-such-model": "no-such-model",
+    "--input no-such-file": "no-such-file",
+    "--json no/such/folder": "no/such/folder",
+    "--json - --csv -": "--json and --csv",
+    "--output /dev/null --tokens 1,2": "one result",
+    "--output /dev/null --transport gda,proxy": "one result",
+    "--save-routing /dev/null --tokens 1,2": "one token count",
+}
+
+
+class Options(Case):
+    def test_bad_options_get_one_sentence_and_nothing_else(self):
+        def check(options):
+            outcome = run(*TINY, *options.split())
+            self.assert_fails(outcome, 2, BAD_OPTIONS[options])
+            self.assertEqual((outcome.stdout, outcome.stderr.count("\n")), ("", 1))
+
+        self.each(check, BAD_OPTIONS)
+
+    def test_under_a_launcher_too(self):
+        self.assert_fails(run(*TINY, "--tokens", 0, processes=3), 2, "--tokens")
+        self.assert_fails(run(*TINY, "--ranks", 2, processes=3), 2, "2 ranks .* 3 processes")
+
+    def test_bad_files_are_refused_and_no_file_is_lost(self):
+        tokens, kept = self.folder / "tokens", self.folder / "kept.json"
+        write_tokens(tokens, [[1.0] * 64] * 5)
+        content = tokens.read_bytes()
+        (self.folder / "cut").write_bytes(content[:-7])
+        kept.write_text("earlier results")
+        routing = ("--routing", ROOT / "inputs/routing/tokens.csv")
+        for options, pattern in [
+            (("--input", self.folder / "cut"), "cut"),
+            (("--input", tokens, "--hidden", 32), "64.*32|32.*64"),
+            (("--input", tokens, "--tokens", 4), "5 tokens .* 8"),
+            (("--input", tokens, *routing), "5 tokens .* 12"),
+            (("--input", tokens, "--output", f"{self.folder}/./tokens"), "--output and --input"),
+            (("--csv", self.folder), "directory"),
+        ]:
+            with self.subTest(options):
+                self.assert_fails(run(*TINY, *options, "-J", kept), 2, pattern)
+        self.assertEqual((tokens.read_bytes(), kept.read_text()), (content, "earlier results"))
+        self.assertEqual(sorted(os.listdir(self.folder)), ["cut", "kept.json", "tokens"])
+
+    def test_order_does_not_matter(self):
+        pairs = [("--model", "mixtral-8x7b"), ("--hidden", 32), ("--tokens", "1K"), ("--ranks", 3)]
+        forward, backward = (
+            self.report("--dry-run", *(word for pair in order for word in pair))
+            for order in (pairs, pairs[::-1])
+        )
+        self.assertEqual((forward["model"]["hidden"], forward["model"]["experts"]), (32, 8))
+        self.assertEqual(forward["memory"][0]["rank_tokens"], [1024] * 3)
+        for key in ("model", "memory"):
+            self.assertEqual(forward[key], backward[key])
+
+    def test_a_dry_run_sizes_what_would_not_fit(self):
+        report = self.report("--dry-run", "--model", "deepseek-v3", "--ranks", 1, "--tokens", "64K")
+        self.assertEqual(report["results"], [])
+        self.assertGreater(report["memory"][0]["weight_bytes"], 257 * 3 * 7168 * 2048 * 2)
+
+    def test_the_manual_has_every_option(self):
+        shown = run("--help")
+        self.assertEqual(shown.status, 0)
+        flags = set(re.findall(r"^ +(?:-\w, )?(--[a-z-]+)(?:=| {2})", shown.stdout, re.MULTILINE))
+        manual = (ROOT / "docs/options.md").read_text()
+        self.assertEqual(flags, set(re.findall(r"`(--[a-z-]+)", manual)))
+
+    def test_commands(self):
+        def call(*words):
+            return finish(start([harness.program, *words]))
+
+        self.assertRegex(call("--version").stdout, r"^minimoe \d+\.\d+\.\d+ ")
+        self.assertIn("run", call("--help").stdout)
+        self.assert_fails(call(), 2, "command")
+        self.assert_fails(call("walk"), 2, "'walk'")
+
+    def test_text_json_and_csv_agree(self):
+        model = self.folder / "=1+1,\n2.json"
+        model.write_bytes((ROOT / "inputs/models/mixtral-8x7b.json").read_bytes())
+        files = ("-J", self.folder / "json", "--csv", self.folder / "csv")
+        outcome = run(*TINY, "--model", model, *files, environment={"UNRELATED": "private"})
+        self.assertEqual((outcome.status, outcome.stderr), (0, ""))
+        self.assertIn("software NIC", outcome.stdout)
+        text = [line.split() for line in outcome.stdout.splitlines() if not line.startswith("#")]
+        saved = (self.folder / "json").read_text()
+        self.assertNotIn("private", saved)
+        results = json.loads(saved)["results"]
+        with open(self.folder / "csv", newline="") as file:
+            table = list(csv.DictReader(file))
+        self.assertEqual((len(text), len(results), len(table)), (2, 2, 2))
+        for index, result in enumerate(results):
+            self.assertEqual(text[index][:2], ["256", result["transport"]])
+            self.assertEqual(text[index][-2:], [result["output_hash"], "Pass"])
+            self.assertEqual(float(table[index]["time_us_p50"]), result["time_us"]["p50"])
+            self.assertEqual(table[index]["model"], "'" + result["model"])
+
+    def test_progress_shows_only_on_a_terminal(self):
+        options = (*TINY, "--transport", "p2p", "--duration", 1.2)
+        ours, theirs = pty.openpty()
+        process = start(command(*options), stderr=theirs)
+        os.close(theirs)
+        self.assertEqual(run(*options).stderr, "")
+        self.assertEqual(finish(process).status, 0)
+        shown = b""
+        with contextlib.suppress(OSError):
+            shown = os.read(ours, 4096)
+        os.close(ours)
+        self.assertRegex(shown, rb"\d+ of \d+")
+
+    def test_ranks_spread_over_processes_that_have_cores_for_their_threads(self):
+        system = self.report(*TINY, "--ranks", 3, processes=2)["system"]
+        pids = [rank["pid"] for rank in system["ranks"]]
+        self.assertTrue(pids[0] == pids[1] != pids[2])
+        unforced = {"OMPI_MCA_rmaps_base_oversubscribe": "0"}
+        (rank,) = self.report(*TINY, processes=1, environment=unforced)["system"]["ranks"]
+        self.assertEqual(rank["cpus"].isdigit(), len(os.sched_getaffinity(0)) == 1)
+
+    def test_a_launcher_that_mpi_does_not_hear_is_reported(self):
+        foreign = {**harness.MPI_ENVIRONMENT, "MV2_COMM_WORLD_SIZE": "2"}
+        report = self.report(*TINY, environment=foreign)
+        self.assertRegex(report["warnings"][0], "started 2 processes but MPI joins 1")

@@ -1,0 +1,44 @@
+"""Seeded random cases of shape, ranks, routing, transport, mode and chaos."""
+
+import os
+import random
+
+import harness
+
+
+def draw_options(seed):
+    draw = random.Random(seed)
+    experts, ranks = draw.choice((1, 2, 5, 8, 13, 60)), draw.choice((1, 2, 3, 4, 5, 8))
+    top_k = draw.randint(1, min(experts, 10))
+    tokens = [draw.choice((0, 1, 2, 7, 33, 130)) for _ in range(ranks)]
+    tokens[draw.randrange(ranks)] += 1
+    skewed = (f"zipf:{draw.uniform(0.5, 3):.2f}", f"hot:{draw.randint(top_k, experts)}")
+    options = {
+        "--seed": seed,
+        "--hidden": 16 * draw.randint(1, 13),
+        "--intermediate": 16 * draw.randint(1, 9),
+        "--shared-intermediate": draw.choice((0, 0, 16, 80)),
+        "--experts": experts,
+        "--top-k": top_k,
+        "--rank-tokens": ",".join(map(str, tokens)),
+        "--routing": draw.choice(("model", "uniform", *skewed)),
+        "--placement": draw.choice(("contiguous", "round-robin", "balanced")),
+        "--transport": ",".join(draw.sample(harness.TRANSPORTS, 2)),
+        "--kernel": draw.choice(("fused", "split")),
+        "--mode": draw.choice(("auto", "latency", "throughput")),
+        "--chaos": draw.choice(("off", seed)),
+        "--queue-depth": draw.choice((16, 64, 512)),
+        "--channels": draw.randint(1, 3),
+    }
+    if options["--placement"] == "balanced":
+        options["--redundant-experts"] = draw.randint(0, ranks - 1)
+    return " ".join(f"{name} {value}" for name, value in options.items())
+
+
+class Random(harness.Case):
+    def test_random_cases_verify(self):
+        count = int(os.getenv("MINIMOE_RANDOM_CASES", 200 if harness.device == "cpu" else 12))
+        self.each(
+            lambda options: self.one_hash(self.results(*options.split(), *harness.BRIEF)),
+            map(draw_options, range(count)),
+        )
