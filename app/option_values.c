@@ -1,23 +1,11 @@
 #include "app/option_values.h"
 
+#include "base/parse.h"
+
 #include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum mm_status mm_option_choose(const char *option, const char *choices, const char *value,
-                                int *index)
-{
-    *index = 0;
-    for (const char *choice = choices; *choice; ++*index) {
-        const size_t length = strcspn(choice, "|");
-        if (length == strlen(value) && strncmp(choice, value, length) == 0)
-            return MM_OK;
-        choice += length + (choice[length] == '|');
-    }
-    return mm_fail(MM_BAD_INPUT, "--%s is '%s'; give one of %s", option, value, choices);
-}
 
 static enum mm_status read_count(const struct mm_option *option, const char *text, int length,
                                  int *count)
@@ -39,10 +27,7 @@ static enum mm_status read_count(const struct mm_option *option, const char *tex
 
 static enum mm_status read_seed(const struct mm_option *option, const char *text, uint64_t *seed)
 {
-    char *end;
-    errno = 0;
-    *seed = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || errno)
+    if (!mm_parse_whole(text, seed))
         return mm_fail(MM_BAD_INPUT, "--%s is '%s'; give a whole number from 0 to 2^64 - 1",
                        option->name, text);
     return MM_OK;
@@ -50,9 +35,7 @@ static enum mm_status read_seed(const struct mm_option *option, const char *text
 
 static enum mm_status read_real(const struct mm_option *option, const char *text, double *value)
 {
-    char *end;
-    *value = strtod(text, &end);
-    if (end == text || *end || !(*value >= option->least && *value <= option->most))
+    if (!mm_parse_real(text, value) || !(*value >= option->least && *value <= option->most))
         return mm_fail(MM_BAD_INPUT, "--%s is '%s'; give a number from %g to %g", option->name,
                        text, option->least, option->most);
     return MM_OK;
@@ -114,7 +97,7 @@ enum mm_status mm_option_store(const struct mm_option *option, const char *given
     case MM_OPTION_REAL:
         return read_real(option, text, field);
     case MM_OPTION_CHOICE:
-        return mm_option_choose(option->name, option->value_name, text, field);
+        return mm_parse_choice(option->name, option->value_name, text, field);
     case MM_OPTION_COUNTS:
     case MM_OPTION_NAMES:
         return read_list(option, text, field);

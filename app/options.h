@@ -73,8 +73,4 @@ struct mm_usage {
  */
 enum mm_status mm_options_parse(const struct mm_usage *usage, int argc, char **argv, bool *helped);
 
-/* The place of `value` among `choices`, such as "auto|cuda|cpu". */
-enum mm_status mm_option_choose(const char *option, const char *choices, const char *value,
-                                int *index);
-
 #endif

@@ -104,7 +104,7 @@ static size_t padded(size_t bytes)
     return MM_ROUND_UP(MM_MAX(bytes, 1), ALIGNMENT);
 }
 
-static enum mm_status cpu_alloc(size_t bytes, void **memory)
+enum mm_status mm_cpu_alloc(size_t bytes, void **memory)
 {
     *memory = aligned_alloc(ALIGNMENT, padded(bytes));
     if (!*memory)
@@ -124,14 +124,14 @@ enum mm_status mm_device_alloc(struct mm_device device, size_t bytes, void **mem
 {
     *memory = NULL;
     RETURN_ON_GPU(device, gpu_alloc(padded(bytes), memory));
-    return cpu_alloc(bytes, memory);
+    return mm_cpu_alloc(bytes, memory);
 }
 
 enum mm_status mm_host_alloc(struct mm_device device, size_t bytes, void **memory)
 {
     *memory = NULL;
     RETURN_ON_GPU(device, pinned_alloc(padded(bytes), memory));
-    return cpu_alloc(bytes, memory);
+    return mm_cpu_alloc(bytes, memory);
 }
 
 void mm_device_free(struct mm_device device, void *memory)

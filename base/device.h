@@ -41,6 +41,9 @@ enum mm_status mm_host_alloc(struct mm_device device, size_t bytes, void **memor
 void mm_device_free(struct mm_device device, void *memory);
 void mm_host_free(struct mm_device device, void *memory);
 
+/* Zeroed memory that only the host uses. Release it with free. */
+enum mm_status mm_cpu_alloc(size_t bytes, void **memory);
+
 /* In any direction. Done on return, and not ordered with streams. */
 enum mm_status mm_device_copy(struct mm_device device, void *to, const void *from, size_t bytes);
 

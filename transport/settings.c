@@ -1,11 +1,9 @@
 #include "transport/settings.h"
 
+#include "base/parse.h"
 #include "transport/nic/soft/engine.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum row {
@@ -96,18 +94,10 @@ static enum mm_status assign(const char *setting, const char *texts[ROWS])
                    "'%s' is not a transport setting; give name=value, such as channels=2", setting);
 }
 
-static bool read_whole(const char *text, uint64_t *value)
-{
-    char *end;
-    errno = 0;
-    *value = strtoull(text, &end, 10);
-    return isdigit((unsigned char)text[0]) && *end == '\0' && errno == 0;
-}
-
 static enum mm_status whole(const char *const *texts, enum row row, int least, int most, int *value)
 {
     uint64_t read;
-    if (!read_whole(texts[row], &read) || read < (uint64_t)least || read > (uint64_t)most)
+    if (!mm_parse_whole(texts[row], &read) || read < (uint64_t)least || read > (uint64_t)most)
         return mm_fail(MM_BAD_INPUT, "%s is '%s'; give a whole number from %d to %d",
                        rows[row].name, texts[row], least, most);
     *value = (int)read;
@@ -117,9 +107,7 @@ static enum mm_status whole(const char *const *texts, enum row row, int least, i
 static enum mm_status real(const char *const *texts, enum row row, double *value)
 {
     const double least = 0.001, most = 1e6;
-    char *end;
-    *value = strtod(texts[row], &end);
-    if (end == texts[row] || *end != '\0' || !(*value == 0 || (*value >= least && *value <= most)))
+    if (!mm_parse_real(texts[row], value) || !(*value == 0 || (*value >= least && *value <= most)))
         return mm_fail(MM_BAD_INPUT, "%s is '%s'; give 0, or a number from %g to %.0f",
                        rows[row].name, texts[row], least, most);
     return MM_OK;
@@ -127,15 +115,7 @@ static enum mm_status real(const char *const *texts, enum row row, double *value
 
 static enum mm_status choice(const char *const *texts, enum row row, int *value)
 {
-    const char *option = rows[row].value_name;
-    for (*value = 0; *option; ++*value) {
-        const size_t length = strcspn(option, "|");
-        if (strlen(texts[row]) == length && strncmp(texts[row], option, length) == 0)
-            return MM_OK;
-        option += length + (option[length] == '|');
-    }
-    return mm_fail(MM_BAD_INPUT, "%s is '%s'; give one of %s", rows[row].name, texts[row],
-                   rows[row].value_name);
+    return mm_parse_choice(rows[row].name, rows[row].value_name, texts[row], value);
 }
 
 static enum mm_status parse_values(const char *const *texts, struct mm_settings *settings)
@@ -144,7 +124,7 @@ static enum mm_status parse_values(const char *const *texts, struct mm_settings 
     if (settings->nic[0] == '\0')
         return mm_fail(MM_BAD_INPUT, "nic is empty; give auto, soft or a device's name");
     settings->chaos = strcmp(texts[CHAOS], "off") != 0;
-    if (settings->chaos && !read_whole(texts[CHAOS], &settings->chaos_seed))
+    if (settings->chaos && !mm_parse_whole(texts[CHAOS], &settings->chaos_seed))
         return mm_fail(MM_BAD_INPUT, "chaos is '%s'; give a whole number as the seed, or off",
                        texts[CHAOS]);
     MM_TRY(choice(texts, LOCAL, &settings->local));

@@ -6,7 +6,6 @@
 #define MM_APP_RUN_PAYLOADS_H
 
 #include "app/run/plan.h"
-#include "transport/memory.h"
 
 enum { MM_PAYLOADS = 3 };
 

@@ -2,6 +2,7 @@
 
 #include "app/inputs/tokens.h"
 #include "app/launch/together.h"
+#include "base/parse.h"
 #include "transport/transport.h"
 
 #include <inttypes.h>
@@ -207,7 +208,7 @@ static enum mm_status add_variant(struct mm_run_plan *plan, const char *transpor
     if (!kernel)
         kernel = needs.by_exchange ? "split" : "fused";
     int index;
-    MM_TRY(mm_option_choose("kernel", MM_KERNEL_CHOICES, kernel, &index));
+    MM_TRY(mm_parse_choice("kernel", MM_KERNEL_CHOICES, kernel, &index));
     plan->variants[plan->variant_count++] =
         (struct mm_variant){transport, kernel, (minimoe_kernel)index};
     return MM_OK;
