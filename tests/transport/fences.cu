@@ -1,0 +1,29 @@
+/* Compiled to PTX alone, for fences.cmake to read. */
+#include "transport/link.h"
+
+#define SENDER(name, scope)                                                         \
+    extern "C" __global__ void name(struct mm_gda_link gda, struct mm_watch watch,  \
+                                    struct mm_path path, struct mm_message message) \
+    {                                                                               \
+        gda.route = {scope, false};                                                 \
+        mm_gda_send(&gda, &watch, path, message);                                   \
+    }
+
+SENDER(gda_gpu_queues, MM_SCOPE_DEVICE)
+SENDER(gda_host_queues, MM_SCOPE_SYSTEM)
+
+extern "C" __global__ void proxy(struct mm_link link, struct mm_path path,
+                                 struct mm_message message)
+{
+    mm_proxy_send(&link.proxy, &link.watch, path, message);
+}
+
+extern "C" __global__ void p2p(struct mm_link link, struct mm_path path, struct mm_message message)
+{
+    mm_send(MM_LINK_P2P, &link, path, message);
+}
+
+extern "C" __global__ void receiver(struct mm_link link, struct mm_path path, uint64_t *value)
+{
+    mm_await_signal(&link, path, 0, UINT64_MAX, 1, value);
+}

@@ -1,0 +1,160 @@
+/* Work requests against the bytes of rdma-core's mlx5 provider, and the other packed formats. */
+#include "base/hash.h"
+#include "tests/transport/expect.h"
+#include "transport/gda/cqe.h"
+#include "transport/proxy/descriptor.h"
+
+#include <infiniband/mlx5dv.h>
+#include <stdlib.h>
+
+enum { BLOCKS = 8, BLOCK_BYTES = 64, NUMBER = 0x123456, TRIALS = 1000 };
+
+#define REMOTE "21222324 25262728 31323334 00000000 "
+
+static struct mm_segment ring[BLOCKS * MM_SEGMENTS_A_BLOCK];
+static const struct mm_send_queue queue = {ring, BLOCKS, NUMBER};
+
+static struct mm_wqe golden(uint32_t index)
+{
+    memset(ring, 0xee, sizeof ring);
+    return (struct mm_wqe){index, true, 0, NULL, 0x2122232425262728, 0x31323334};
+}
+
+static struct mm_wqe_data golden_data(uint32_t bytes)
+{
+    return (struct mm_wqe_data){0x1112131415161718, 0xaabbccdd, bytes};
+}
+
+/* The ring holds these words from that block on, and nothing else was written. */
+static void expect_ring(uint32_t index, const char *words)
+{
+    uint32_t wanted[sizeof ring / 4];
+    memset(wanted, 0xee, sizeof wanted);
+    size_t at = (size_t)index * BLOCK_BYTES / 4;
+    for (char *end; *words; words = end)
+        wanted[at++ % MM_LENGTH(wanted)] = htobe32((uint32_t)strtoul(words, &end, 16));
+    assert_memory_equal(ring, wanted, sizeof ring);
+}
+
+static void requests_equal_the_providers(void **state)
+{
+    (void)state;
+    uint32_t payload[10];
+    for (size_t i = 0; i < sizeof payload; i++)
+        ((uint8_t *)payload)[i] = (uint8_t)(0xa0 + i);
+
+    mm_wqe_write(queue, golden(0x102), golden_data(7168));
+    expect_ring(0x102, "00010208 12345603 00000008 00000000 " REMOTE
+                       "00001c00 aabbccdd 11121314 15161718");
+    mm_wqe_write(queue, golden(0x103), golden_data(0));
+    expect_ring(0x103, "00010308 12345602 00000008 00000000 21222324 25262728 31323334 00000000");
+
+    const char *word = "00010408 12345603 00000008 00000000 " REMOTE "80000008 a0a1a2a3 a4a5a6a7 0";
+    mm_wqe_write_word(queue, golden(0x104), 0xa7a6a5a4a3a2a1a0);
+    expect_ring(0x104, word);
+    mm_wqe_write_inline(queue, golden(0x104), payload, 8);
+    expect_ring(0x104, word);
+
+    mm_wqe_fetch_add(queue, golden(0x105), 5, golden_data(8));
+    expect_ring(0x105, "00010512 12345604 00000008 00000000 " REMOTE
+                       "00000000 00000005 00000000 00000000 00000008 aabbccdd 11121314 15161718");
+
+    for (uint32_t index = 0xffff; index < 0x30000; index += 0x10000) {
+        mm_wqe_write_inline(queue, golden(index), payload, 40);
+        expect_ring(index, "00ffff08 12345605 00000008 00000000 " REMOTE
+                           "80000028 a0a1a2a3 a4a5a6a7 a8a9aaab acadaeaf b0b1b2b3 b4b5b6b7 "
+                           "b8b9babb bcbdbebf c0c1c2c3 c4c5c6c7 0");
+    }
+}
+
+static void record_and_doorbell_name_the_next_block(void **state)
+{
+    (void)state;
+    uint32_t record;
+    uint64_t doorbell;
+    mm_ring_doorbell(&record, &doorbell, NUMBER, 0x103, MM_SCOPE_SYSTEM);
+    assert_memory_equal(&record, "\x00\x00\x01\x03", 4);
+    assert_memory_equal(&doorbell, "\x00\x01\x03\x00\x12\x34\x56\x00", 8);
+    mm_ring_doorbell(&record, &doorbell, NUMBER, 0xffff + 2, MM_SCOPE_SYSTEM);
+    assert_memory_equal(&record, "\x00\x00\x00\x01", 4);
+    assert_memory_equal(&doorbell, "\x00\x00\x01\x00\x12\x34\x56\x00", 8);
+}
+
+static void random_dc_writes_equal_mlx5dvs(void **state)
+{
+    (void)state;
+    for (uint64_t trial = 0; trial < TRIALS; trial++) {
+        const uint64_t a = mm_hash(1, trial), b = mm_hash(2, trial), c = mm_hash(3, trial);
+        const struct mm_segment vector[MM_FULL_VECTOR] = {{a, b}, {b, c}, {c, a}};
+        const struct mm_wqe wqe = {(uint32_t)a, b & 1, MM_FULL_VECTOR, vector, b, (uint32_t)c};
+        const struct mm_wqe_data data = {c, (uint32_t)(a >> 32), 1 + (uint32_t)(b >> 34)};
+        struct {
+            struct mlx5_wqe_ctrl_seg control;
+            struct mlx5_wqe_av vector;
+            struct mlx5_wqe_raddr_seg remote;
+            struct mlx5_wqe_data_seg data;
+        } wanted = {.remote = {htobe64(wqe.remote_address), htobe32(wqe.remote_key), 0}};
+        mlx5dv_set_ctrl_seg(&wanted.control, (uint16_t)wqe.index, MLX5_OPCODE_RDMA_WRITE, 0, NUMBER,
+                            wqe.signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0, sizeof wanted / 16, 0, 0);
+        memcpy(&wanted.vector, vector, sizeof vector);
+        mlx5dv_set_data_seg(&wanted.data, data.bytes, data.key, data.address);
+
+        mm_wqe_write(queue, wqe, data);
+        for (size_t i = 0; i < sizeof wanted; i++)
+            assert_int_equal(((uint8_t *)ring)[((size_t)wqe.index * BLOCK_BYTES + i) % sizeof ring],
+                             ((uint8_t *)&wanted)[i]);
+    }
+}
+
+static void completions_read_as_mlx5dvs(void **state)
+{
+    (void)state;
+    static_assert(sizeof(struct mm_cqe) == sizeof(struct mlx5_cqe64), "an entry is 64 bytes");
+    static_assert(MM_CQE_DONE == +MLX5_CQE_REQ && MM_CQE_ERROR == +MLX5_CQE_REQ_ERR, "opcodes");
+    for (uint32_t trial = 0; trial < TRIALS; trial++) {
+        union {
+            struct mm_cqe ours;
+            struct mlx5_cqe64 plain;
+            struct mlx5_err_cqe error;
+        } cqe = {.ours.tail = {mm_hash(4, trial), mm_hash(5, trial)}};
+        const struct mm_completion_queue completions = {NULL, MM_FEWEST_CQES};
+        const uint64_t last = cqe.ours.tail.high;
+        assert_int_equal(mm_cqe_opcode(last), mlx5dv_get_cqe_opcode(&cqe.plain));
+        assert_int_equal(mm_cqe_index(last), be16toh(cqe.plain.wqe_counter));
+        assert_int_equal(mm_cqe_syndrome(&cqe.ours), cqe.error.syndrome);
+        assert_int_equal(mm_cqe_arrived(completions, trial, last),
+                         mlx5dv_get_cqe_opcode(&cqe.plain) != MLX5_CQE_INVALID &&
+                             mlx5dv_get_cqe_owner(&cqe.plain) == trial / MM_FEWEST_CQES % 2);
+    }
+}
+
+static void descriptors_hold_the_limits(void **state)
+{
+    (void)state;
+    const uint64_t last_offset = (UINT64_C(1) << 40) - 16;
+    for (uint64_t trial = 0; trial < TRIALS; trial++) {
+        const bool largest = trial == 0;
+        const uint64_t a = largest ? UINT64_MAX : mm_hash(6, trial);
+        const uint64_t b = largest ? UINT64_MAX : mm_hash(7, trial);
+        const struct mm_put put = {a & last_offset, b & last_offset, 16 + (uint32_t)(a >> 38) * 16};
+        const int index = (int)(b >> 42);
+        const struct mm_segment descriptor = mm_describe_put(index, MM_PHASE_BENCHMARK, put);
+        const struct mm_put read = mm_descriptor_put(descriptor);
+        assert_true(read.to == put.to && read.from == put.from && read.bytes == put.bytes);
+        assert_int_equal(mm_descriptor_queue(descriptor.high), index);
+        assert_int_equal(mm_descriptor_phase(descriptor.high), MM_PHASE_BENCHMARK);
+        assert_int_equal(descriptor.high & (MM_DESCRIPTOR_SIGNAL | 1), 0);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(requests_equal_the_providers),
+        cmocka_unit_test(record_and_doorbell_name_the_next_block),
+        cmocka_unit_test(random_dc_writes_equal_mlx5dvs),
+        cmocka_unit_test(completions_read_as_mlx5dvs),
+        cmocka_unit_test(descriptors_hold_the_limits),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
