@@ -73,6 +73,7 @@ static json_t *seat_json(const struct mm_seat *seat, int rank)
 
 void mm_system_report_seats(struct mm_report *report, const struct mm_seat *seats, int ranks)
 {
+    mm_system_sm_clock_mhz(seats); /* starts NVML, so that later readings are prompt */
     json_t *records = json_array();
     const bool on_gpu = seats->device.kind == MM_DEVICE_CUDA;
     for (int rank = 0; rank < ranks; rank++) {

@@ -2,20 +2,20 @@
 
 #include "app/launch/processes.h"
 #include "app/progress.h"
-#include "base/clock.h"
 
+#include <poll.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 /* The supervisor counts ticks rather than time, so a job that is suspended whole can go on. */
 enum {
-    TICK_NS = 20000000,
-    TICKS_A_SECOND = 50,
+    TICK_MS = 20,
+    TICKS_A_SECOND = 1000 / TICK_MS,
     TICKS_A_HEARTBEAT = 10,
     VERDICT_TICKS = 30, /* how long the others wait for the first process to report */
 };
@@ -31,7 +31,7 @@ struct notice {
 
 static struct {
     pthread_t supervisor;
-    sem_t wake;
+    int wake; /* an eventfd that ends a tick early */
     atomic_int ranks, patience_ticks, signal;
     atomic_bool finished, failed;
 
@@ -70,7 +70,7 @@ static void record_cause(const struct notice *cause, bool is_ours)
         job.failed = true;
     }
     pthread_mutex_unlock(&job.lock);
-    sem_post(&job.wake);
+    eventfd_write(job.wake, 1);
 }
 
 static void fail(enum mm_status status, bool needs_force)
@@ -133,8 +133,9 @@ static void tell_all(const struct notice *notice)
 /* False if something ended the tick early. */
 static bool listen_for_a_tick(struct hearing *heard)
 {
-    const struct timespec deadline = mm_timespec(mm_now_ns() + TICK_NS);
-    const bool woken = sem_clockwait(&job.wake, CLOCK_MONOTONIC, &deadline) == 0;
+    eventfd_t wakings;
+    const bool woken = poll(&(struct pollfd){.fd = job.wake, .events = POLLIN}, 1, TICK_MS) > 0 &&
+                       eventfd_read(job.wake, &wakings) == 0;
     struct notice notice;
     while (mm_notice_receive(&notice, sizeof notice)) {
         if (notice.kind == HEARTBEAT || notice.kind == FAREWELL)
@@ -243,9 +244,10 @@ static void catch_signal(int number)
 enum mm_status mm_job_begin(void)
 {
     MM_TRY(mm_processes_join());
-    sem_init(&job.wake, 0, 0);
-    if (pthread_create(&job.supervisor, NULL, supervise, NULL) != 0)
-        return mm_fail(MM_UNAVAILABLE, "no thread can be started; raise the limit on processes");
+    job.wake = eventfd(0, EFD_CLOEXEC);
+    if (job.wake < 0 || pthread_create(&job.supervisor, NULL, supervise, NULL) != 0)
+        return mm_fail(MM_UNAVAILABLE,
+                       "no thread can be started; raise the limits on processes and files");
     catch_signal(SIGINT);
     catch_signal(SIGTERM);
     catch_signal(SIGHUP);
@@ -257,7 +259,7 @@ int mm_job_end(enum mm_status status)
     if (status != MM_OK)
         mm_job_fail(status);
     job.finished = true;
-    sem_post(&job.wake);
+    eventfd_write(job.wake, 1);
     pthread_join(job.supervisor, NULL);
     mm_processes_leave();
     return (int)status;

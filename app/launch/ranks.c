@@ -72,7 +72,7 @@ static void await_adjournment(const struct mm_rank *rank)
     const struct timespec deadline = mm_timespec(mm_now_ns() + (uint64_t)(patience_s(rank) * 1e9));
     int waited = 0;
     while (team->meetings == meeting && waited != ETIMEDOUT)
-        waited = pthread_cond_clockwait(&team->adjourned, &team->lock, CLOCK_MONOTONIC, &deadline);
+        waited = pthread_cond_timedwait(&team->adjourned, &team->lock, &deadline);
     if (team->meetings == meeting && team->arrived < team->size)
         blame_the_absent(rank);
     while (team->meetings == meeting)
@@ -261,8 +261,11 @@ void mm_ranks_run(double timeout_s, mm_rank_body body, void *argument)
                            .body = body,
                            .argument = argument,
                            .busy = mm_local_ranks(),
-                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                           .adjourned = PTHREAD_COND_INITIALIZER};
+                           .lock = PTHREAD_MUTEX_INITIALIZER};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&team.adjourned, &monotonic);
     struct mm_failure_hook settle = {MM_STAGE_SETTLE, let_ranks_settle, &team, NULL};
     mm_job_add_hook(&settle);
 

@@ -267,7 +267,9 @@ enum mm_status mm_loop_open(struct mm_loop *loop, const minimoe_config *config)
 
     loop->forward = (struct mm_replay){enqueue_forward, loop, loop->stream, NULL};
     MM_TRY(mm_group_barrier(group));
-    return minimoe_can_capture(loop->layer) ? mm_replay_capture(device, &loop->forward) : MM_OK;
+    if (minimoe_can_capture(loop->layer))
+        MM_TRY(mm_replay_capture(device, &loop->forward));
+    return mm_group_barrier(group);
 }
 
 enum mm_status mm_loop_close(struct mm_loop *loop)
