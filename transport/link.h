@@ -4,12 +4,15 @@
  * All lanes of a worker call together, with the same path and signal. Any number of workers may
  * share a path. `kind` is link->kind, as a constant in a kernel so that it carries one transport.
  * A call returns false, in all lanes, once the rank has stopped. The peer is never the rank itself.
+ * Under MM_LINK_COLLECTIVE nothing lands before mm_transport_exchange, and writes that one exchange
+ * delivers must not overlap.
  */
 #ifndef MM_TRANSPORT_LINK_H
 #define MM_TRANSPORT_LINK_H
 
 #include "base/lanes.h"
 #include "base/watch.h"
+#include "transport/collective/outbox.h"
 #include "transport/gda/send.h"
 #include "transport/p2p/send.h"
 #include "transport/proxy/send.h"
@@ -27,12 +30,21 @@ struct mm_link {
     struct mm_injection injection;
     struct mm_gda_link gda;
     struct mm_proxy_link proxy;
+    struct mm_outbox outbox;
     uint32_t *leaves; /* counts mm_link_leave for the software NIC's kernel; NULL without one */
 };
+
+/* Without them a put is a copy by the worker, and nothing is left to flush. */
+MM_ANYWHERE bool mm_has_queues(enum mm_link_kind kind)
+{
+    return kind == MM_LINK_GDA || kind == MM_LINK_PROXY;
+}
 
 /* The peer's window if the worker itself copies to it, else NULL. */
 MM_WORKER char *mm_direct_window(enum mm_link_kind kind, const struct mm_link *link, int peer)
 {
+    if (kind == MM_LINK_COLLECTIVE)
+        return NULL;
     return kind == MM_LINK_P2P || link->direct_windows ? link->direct_windows[peer] : NULL;
 }
 
@@ -44,6 +56,10 @@ MM_WORKER bool mm_send(enum mm_link_kind kind, const struct mm_link *link, struc
         message.signalled = mm_all_lanes(mm_lane() != 0 || !mm_inject_claim(&link->injection));
 
     const bool running = !mm_stopped(&link->watch);
+    if (kind == MM_LINK_COLLECTIVE)
+        return mm_all_lanes(mm_outbox_send(&link->outbox, link->window, &link->watch, path, message,
+                                           &link->injection) &&
+                            running);
     char *direct = mm_direct_window(kind, link, path.peer);
     if (kind == MM_LINK_P2P || direct)
         mm_p2p_send(direct, link->window, message, &link->injection);
@@ -87,7 +103,7 @@ MM_WORKER bool mm_put_signal(enum mm_link_kind kind, const struct mm_link *link,
 MM_WORKER bool mm_flush(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path)
 {
     bool running = !mm_stopped(&link->watch);
-    if (kind != MM_LINK_P2P && mm_lane() == 0 && !mm_direct_window(kind, link, path.peer))
+    if (mm_has_queues(kind) && mm_lane() == 0 && !mm_direct_window(kind, link, path.peer))
         running &= kind == MM_LINK_GDA
                        ? mm_gda_complete(mm_gda_queue_of(&link->gda, path), &link->watch, path)
                        : mm_proxy_complete(&link->proxy, mm_proxy_ring_of(&link->proxy, path),
@@ -117,7 +133,7 @@ MM_WORKER bool mm_flush_all(enum mm_link_kind kind, const struct mm_link *link, 
  */
 MM_WORKER void mm_link_leave(enum mm_link_kind kind, const struct mm_link *link)
 {
-    if (kind == MM_LINK_P2P || !link->leaves)
+    if (!mm_has_queues(kind) || !link->leaves)
         return;
     mm_add_relaxed32(link->leaves, 1, MM_SCOPE_DEVICE);
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
