@@ -117,6 +117,16 @@ static int peer_of_request(const struct mm_gda *gda, struct mm_send_queue send, 
     return MM_NO_PEER;
 }
 
+uint32_t mm_gda_find_cause(struct mm_completion_queue queue)
+{
+    uint32_t position = 0;
+    while (position < queue.entries &&
+           (mm_cqe_opcode(mm_cqe_load(queue, position)) != MM_CQE_ERROR ||
+            mm_cqe_syndrome(&queue.ring[position]) == MM_SYNDROME_FLUSHED))
+        position++;
+    return position;
+}
+
 static bool find_error_in(const struct mm_gda *gda, int index, struct mm_path *path,
                           uint32_t *syndrome)
 {
@@ -125,17 +135,14 @@ static bool find_error_in(const struct mm_gda *gda, int index, struct mm_path *p
     if (!seen.ring || mm_host_view(gda->device, seen.ring, seen.entries * sizeof *seen.ring,
                                    (const void **)&seen.ring) != MM_OK)
         return false;
-    bool found = false;
-    for (uint32_t i = 0; i < seen.entries && !found; i++) {
-        const uint64_t last = mm_cqe_load(seen, i);
-        found = mm_cqe_opcode(last) == MM_CQE_ERROR &&
-                mm_cqe_syndrome(&seen.ring[i]) != MM_SYNDROME_FLUSHED;
-        if (!found)
-            continue;
-        *syndrome = mm_cqe_syndrome(&seen.ring[i]);
+    const uint32_t position = mm_gda_find_cause(seen);
+    const bool found = position < seen.entries;
+    if (found) {
+        *syndrome = mm_cqe_syndrome(&seen.ring[position]);
         *path = mm_gda_path_of(&gda->link, index);
         if (path->peer == MM_NO_PEER)
-            path->peer = peer_of_request(gda, queue->send, mm_cqe_index(last));
+            path->peer =
+                peer_of_request(gda, queue->send, mm_cqe_index(mm_cqe_load(seen, position)));
     }
     mm_host_view_release(gda->device, seen.ring);
     return found;

@@ -22,6 +22,9 @@ enum mm_status mm_gda_create(const struct mm_nic_config *config, struct mm_nic *
                              struct mm_gda *gda);
 void mm_gda_destroy(struct mm_gda *gda);
 
+/* Where a ring that the host can read holds an error other than a flush; `entries` if nowhere. */
+uint32_t mm_gda_find_cause(struct mm_completion_queue queue);
+
 /* Finds the error completion that broke a queue, even one that no worker has polled. */
 bool mm_gda_find_error(const struct mm_gda *gda, struct mm_path *path, uint32_t *syndrome);
 

@@ -1,0 +1,5 @@
+target_sources(mm_transport PRIVATE probe.c ladder/ladder.c ladder/loopback.c verbs/devices.c)
+target_link_libraries(mm_transport PRIVATE PkgConfig::verbs)
+if(MM_WITH_CUDA)
+    target_sources(mm_transport PRIVATE ladder/contact.cu)
+endif()

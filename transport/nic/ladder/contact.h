@@ -1,0 +1,108 @@
+/* What one worker does in a step of the ladder. Its peer, rank 1, is its own mirror image. */
+#ifndef MM_TRANSPORT_NIC_LADDER_CONTACT_H
+#define MM_TRANSPORT_NIC_LADDER_CONTACT_H
+
+#include "base/hash.h"
+#include "transport/link.h"
+
+enum mm_contact_kind { MM_CONTACT_WRITE, MM_CONTACT_NOP, MM_CONTACT_ADD };
+
+struct mm_contact {
+    enum mm_contact_kind kind;
+    uint32_t rounds;
+};
+
+enum { MM_CONTACT_PUTS = 64, MM_CONTACT_WORDS = 8 };
+
+struct mm_contact_window {
+    uint64_t source[MM_CONTACT_PUTS][MM_CONTACT_WORDS];
+    uint64_t target[MM_CONTACT_PUTS][MM_CONTACT_WORDS];
+    uint64_t signal;
+    uint64_t sum;
+    uint64_t old_sum;
+    uint32_t wrong_words;
+};
+
+MM_BEGIN_C
+/* Takes the link and the contact, and runs on one warp. */
+const void *mm_contact_kernel(enum mm_link_kind kind);
+MM_END_C
+
+MM_WORKER uint64_t mm_contact_word(uint32_t round, uint32_t put, uint32_t word)
+{
+    return mm_hash(round, put * MM_CONTACT_WORDS + word);
+}
+
+MM_WORKER bool mm_contact_write(enum mm_link_kind kind, const struct mm_link *link,
+                                struct mm_path path, uint32_t round)
+{
+    struct mm_contact_window *window = (struct mm_contact_window *)link->window;
+    const struct mm_signal signal = {offsetof(struct mm_contact_window, signal), mm_mix(round + 1)};
+    uint64_t value;
+    for (uint32_t i = (uint32_t)mm_lane(); i < MM_CONTACT_PUTS; i += MM_LANES) {
+        const struct mm_put put = {(uint64_t)((char *)window->target[i] - link->window),
+                                   (uint64_t)((char *)window->source[i] - link->window),
+                                   sizeof window->source[i]};
+        for (uint32_t word = 0; word < MM_CONTACT_WORDS; word++)
+            window->source[i][word] = mm_contact_word(round, i, word);
+        if (!mm_put(kind, link, path, put))
+            return false;
+    }
+    /* The first round meets an error completion at once; the others race the data for the signal.
+     */
+    if (!mm_signal(kind, link, path, signal) || (round == 0 && !mm_flush(kind, link, path)) ||
+        !mm_all_lanes(mm_await_signal(link, path, signal.to, UINT64_MAX, signal.value, &value)))
+        return false;
+    for (uint32_t i = (uint32_t)mm_lane(); i < MM_CONTACT_PUTS; i += MM_LANES)
+        for (uint32_t word = 0; word < MM_CONTACT_WORDS; word++)
+            if (window->target[i][word] != mm_contact_word(round, i, word))
+                mm_add_relaxed32(&window->wrong_words, 1, MM_SCOPE_DEVICE);
+    return mm_flush(kind, link, path);
+}
+
+/* A NOP touches no memory and no wire. An add of 1 shows the byte order of the NIC's atomics. */
+MM_WORKER bool mm_contact_request(const struct mm_link *link, struct mm_path path,
+                                  enum mm_contact_kind kind, uint32_t round)
+{
+    const struct mm_gda_link *gda = &link->gda;
+    struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
+    const struct mm_wqe_data result = {
+        gda->local_address + offsetof(struct mm_contact_window, old_sum), gda->local_key, 8};
+    const uint32_t blocks =
+        kind == MM_CONTACT_NOP ? 1 : mm_wqe_blocks(4 + (uint32_t)gda->vector_segments);
+    const uint64_t first = mm_gda_reserve(queue, blocks);
+    const uint32_t index = (uint32_t)first;
+    if (!mm_gda_await_room(queue, first + blocks, &link->watch, path))
+        return false;
+    if (mm_lane() == 0 && kind == MM_CONTACT_NOP)
+        mm_wqe_store(queue->send, index, 0,
+                     mm_wqe_control(index, MM_WQE_NOP, queue->send.number, 1),
+                     (uint64_t)MM_WQE_SIGNALLED << 24);
+    else if (mm_lane() == 0)
+        mm_wqe_fetch_add(
+            queue->send,
+            mm_gda_wqe(gda, path.peer, offsetof(struct mm_contact_window, sum), index, true), 1,
+            result);
+    if (!mm_gda_publish(queue, gda->route, first, first + blocks, &link->watch, path) ||
+        !mm_flush(MM_LINK_GDA, link, path))
+        return false;
+    uint64_t sum;
+    return kind == MM_CONTACT_NOP ||
+           mm_all_lanes(mm_await_signal(link, path, offsetof(struct mm_contact_window, sum),
+                                        UINT64_MAX, round + 1, &sum));
+}
+
+MM_WORKER void mm_contact_run(enum mm_link_kind kind, const struct mm_link *link,
+                              struct mm_contact contact)
+{
+    const struct mm_path path = {1, 0, MM_PHASE_BENCHMARK};
+    uint32_t round = 0;
+    while (round < contact.rounds && (kind == MM_LINK_GDA && contact.kind != MM_CONTACT_WRITE
+                                          ? mm_contact_request(link, path, contact.kind, round)
+                                          : mm_contact_write(kind, link, path, round)))
+        round++;
+    if (mm_lane() == 0)
+        mm_link_leave(kind, link);
+}
+
+#endif

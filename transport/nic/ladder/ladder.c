@@ -1,0 +1,144 @@
+/* First contact with a NIC: each step adds one thing that can go wrong to those before it. */
+#include "transport/nic/ladder/loopback.h"
+#include "transport/nic/probe.h"
+
+#include <string.h>
+
+enum need { GPU = 1, MLX5 = 2, DEVX = 4, GPU_DOORBELL = 8 };
+
+/* Past the 16-bit index, and round every ring more than twice. */
+enum { WRAP_ROUNDS = 70000 / MM_CONTACT_PUTS };
+
+struct step {
+    const char *name;
+    const char *transport;
+    unsigned needs; /* without GPU in it, the step runs on the CPU unless it is `anywhere` */
+    bool anywhere;
+    struct mm_contact contact;
+    const char *queues, *connection;
+    bool bad_key;
+};
+
+#define ONE(kind)            \
+    {                        \
+        MM_CONTACT_##kind, 1 \
+    }
+#define WRAP                          \
+    {                                 \
+        MM_CONTACT_WRITE, WRAP_ROUNDS \
+    }
+
+static const struct step ladder[] = {
+    {"verbs write", "proxy", 0, false, .contact = ONE(WRITE)},
+    {"verbs bad key", "proxy", 0, false, ONE(WRITE), .bad_key = true},
+    {"verbs write to GPU memory", "proxy", GPU, false, .contact = {MM_CONTACT_WRITE, 100}},
+    {"CPU builds a NOP", "gda", MLX5, false, .contact = ONE(NOP)},
+    {"CPU builds a write", "gda", MLX5, false, .contact = ONE(WRITE)},
+    {"CPU builds a fetch-add", "gda", MLX5, false, .contact = {MM_CONTACT_ADD, 2}},
+    {"GPU builds, CPU rings", "gda", MLX5 | GPU, false, .contact = ONE(WRITE)},
+    {"GPU rings", "gda", MLX5 | GPU | GPU_DOORBELL, false, .contact = ONE(WRITE)},
+    {"index wrap", "gda", MLX5, true, .contact = WRAP},
+    {"bad key", "gda", MLX5, true, ONE(WRITE), .bad_key = true},
+    {"DEVX queues", "gda", MLX5 | DEVX, true, WRAP, .queues = "queues=gpu"},
+    {"DC", "gda", MLX5, true, WRAP, .connection = "connection=dc"},
+    {"DC with DEVX queues", "gda", MLX5 | DEVX, true, WRAP, "queues=gpu", "connection=dc", false},
+};
+
+struct climb {
+    const struct mm_transport_config *config;
+    const char *nic;
+    double timeout_s;
+    unsigned has; /* enum need; GPU_DOORBELL once that step has passed */
+};
+
+static unsigned abilities(const struct mm_transport_config *config, const char *nic)
+{
+    unsigned has = config->device.kind == MM_DEVICE_CUDA ? GPU : 0;
+    if (strcmp(nic, "soft") == 0)
+        return has | MLX5 | DEVX;
+    json_t *host = mm_probe_nics(), *devices = json_object_get(host, "devices");
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const json_t *device = json_array_get(devices, i);
+        const char *name = json_string_value(json_object_get(device, "name"));
+        if (strlen(name) == strcspn(nic, ":") && strncmp(name, nic, strlen(name)) == 0)
+            has |= (json_is_true(json_object_get(device, "mlx5dv")) ? MLX5 : 0) |
+                   (json_is_true(json_object_get(device, "devx")) ? DEVX : 0);
+    }
+    json_decref(host);
+    return has;
+}
+
+/* NULL if the step can be tried. */
+static const char *what_lacks(const struct climb *climb, const struct step *step)
+{
+    const unsigned missing = step->needs & ~climb->has;
+    if (missing & MLX5)
+        return "the NIC is not a ConnectX, so gda cannot drive it";
+    if (missing & GPU)
+        return "the device is the CPU";
+    return missing & DEVX ? "the NIC takes no DEVX commands, so queues stay in host memory" : NULL;
+}
+
+static enum mm_status expect_refusal(enum mm_status status)
+{
+    if (status == MM_OK)
+        return mm_fail(MM_COMM_FAILED, "a write with a wrong key was accepted; report this");
+    return strstr(mm_error_message(), mm_syndrome_words(MM_SYNDROME_REMOTE_ACCESS)) ? MM_OK
+                                                                                    : status;
+}
+
+static enum mm_status take(const struct climb *climb, const struct step *step)
+{
+    const bool on_gpu = (climb->has & GPU) && (step->anywhere || (step->needs & GPU));
+    const bool forwarded = on_gpu && !((climb->has | step->needs) & GPU_DOORBELL);
+    const char *const settings[] = {step->queues ? step->queues : "queues=host",
+                                    step->connection ? step->connection : "connection=rc",
+                                    forwarded ? "doorbell=cpu" : "doorbell=gpu",
+                                    step->bad_key ? "inject=bad-key" : NULL, NULL};
+    const struct mm_transport_config config = {
+        .name = step->transport,
+        .settings = climb->config->settings,
+        .device = on_gpu ? climb->config->device : (struct mm_device){MM_DEVICE_CPU, 0}};
+    struct mm_loopback loopback;
+    enum mm_status status =
+        mm_loopback_open(&config, climb->nic, settings, climb->timeout_s, &loopback);
+    if (status == MM_OK) {
+        status = mm_loopback_contact(&loopback, step->contact);
+        status = step->bad_key ? expect_refusal(status) : status;
+    }
+    mm_loopback_close(&loopback);
+    return status;
+}
+
+enum mm_status mm_probe_ladder(const struct mm_transport_config *config, const char *nic,
+                               double timeout_s, json_t *steps)
+{
+    struct climb climb = {config, nic, timeout_s, abilities(config, nic)};
+    for (const struct step *step = ladder; step < ladder + MM_LENGTH(ladder); step++) {
+        const char *lack = what_lacks(&climb, step);
+        const enum mm_status status = lack ? MM_OK : take(&climb, step);
+        /* A GPU that may not map the doorbell is common, and the CPU can ring in its place. */
+        if (status == MM_UNAVAILABLE && (step->needs & GPU_DOORBELL))
+            lack = mm_error_message();
+        const bool failed = !lack && status != MM_OK;
+        const char *outcome = failed ? "failed" : "passed";
+        json_array_append_new(steps, json_pack("{ss ss ss}", "step", step->name, "outcome",
+                                               lack ? "skipped" : outcome, "detail",
+                                               status != MM_OK ? mm_error_message()
+                                               : lack          ? lack
+                                                               : ""));
+        if (failed)
+            return status;
+        if (!lack)
+            climb.has |= step->needs;
+    }
+    return MM_OK;
+}
+
+enum mm_status mm_probe_transport(const struct mm_transport_config *config, const char *nic)
+{
+    struct mm_loopback loopback;
+    const enum mm_status status = mm_loopback_open(config, nic, NULL, 1, &loopback);
+    mm_loopback_close(&loopback);
+    return status;
+}

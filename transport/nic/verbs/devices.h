@@ -1,0 +1,64 @@
+/* This host's RDMA devices and their ports, as libibverbs and sysfs show them. */
+#ifndef MM_TRANSPORT_NIC_VERBS_DEVICES_H
+#define MM_TRANSPORT_NIC_VERBS_DEVICES_H
+
+#include "base/error.h"
+
+#include <infiniband/verbs.h>
+
+enum { MM_ANY_GID = -1, MM_MOST_PORTS = 4, MM_REASON_BYTES = 320 };
+
+/* All that a peer needs to reach a port. */
+struct mm_port_address {
+    union ibv_gid gid;
+    uint16_t lid;
+    uint8_t mtu; /* enum ibv_mtu */
+    bool is_roce;
+    bool needs_grh;
+};
+
+struct mm_rdma_port {
+    int number;
+    enum ibv_port_state state;
+    double rate_gbps;
+    uint32_t longest_message;
+    int gid_index; /* MM_ANY_GID if none is usable */
+    struct mm_port_address address;
+    char error[MM_REASON_BYTES]; /* why it cannot carry traffic, or empty */
+};
+
+struct mm_rdma_device {
+    char name[IBV_SYSFS_NAME_MAX];
+    char folder[IBV_SYSFS_PATH_MAX]; /* in sysfs */
+    char driver[32];
+    char pci_address[16]; /* empty without one */
+    bool software;
+    bool rc;
+    bool mlx5dv;
+    struct ibv_device_attr limits;
+    int port_count;
+    struct mm_rdma_port ports[MM_MOST_PORTS];
+    char error[MM_REASON_BYTES]; /* why it cannot be opened, or empty */
+};
+
+/* Sorted by name; none on a host without RDMA. Free `devices`, whatever the status. */
+enum mm_status mm_rdma_survey(int gid_index, struct mm_rdma_device **devices, int *count);
+
+/* With `devx`, fails unless the context takes firmware commands. */
+enum mm_status mm_rdma_open(const char *name, bool devx, struct ibv_context **context);
+
+/* The first line of a file of the port in sysfs, if it can be read. */
+bool mm_rdma_port_file(const struct mm_rdma_device *device, int port, const char *file, char *line,
+                       size_t bytes);
+
+enum { MM_GID_TEXT_BYTES = 46 };
+const char *mm_gid_text(const union ibv_gid *gid, char text[MM_GID_TEXT_BYTES]);
+bool mm_gid_is_ipv4(const union ibv_gid *gid);
+bool mm_gid_is_link_local(const union ibv_gid *gid);
+
+static inline int mm_mtu_bytes(int mtu)
+{
+    return 128 << mtu;
+}
+
+#endif
