@@ -36,6 +36,8 @@ struct mm_model {
     float routed_scale;
     bool normalize;
     bool shared_gate; /* the shared expert's output is scaled by sigmoid(gate . token) */
+    bool fp8_tokens;  /* routed experts get their tokens through FP8, wherever they are */
+    bool fp8_experts; /* all experts multiply in FP8; implies fp8_tokens */
 };
 
 /* MM_BAD_INPUT, in words, unless least <= value <= most. */

@@ -49,6 +49,9 @@ typedef enum {
     MINIMOE_MAIN_LOOP_MMA,   /* any GPU from sm_80 */
 } minimoe_main_loop;
 
+/* FP8 is E4M3 with a float scale for each 128 channels, and for each 128 x 128 weights. */
+typedef enum { MINIMOE_DTYPE_BF16, MINIMOE_DTYPE_FP8 } minimoe_dtype;
+
 /* The same on every rank, except for `gpu`. */
 typedef struct {
     size_t size;
@@ -82,7 +85,11 @@ typedef struct {
     const char *const *transport_settings; /* such as "queue-depth=256", ended by NULL */
 
     minimoe_main_loop main_loop;
-    int waves; /* parts that the fused kernel takes the tokens in (by their number) */
+    int waves;             /* parts that the fused kernel takes the tokens in (by their number) */
+    int communication_sms; /* of the fused kernel that do no GEMMs (none: a warp of each sends) */
+
+    minimoe_dtype dtype;          /* of the GEMMs; FP8 needs Hopper or the CPU, and sends FP8 */
+    minimoe_dtype dispatch_dtype; /* of tokens on their way; results return as bfloat16 */
 } minimoe_config;
 
 /* How ranks find each other. Callbacks return 0 or a minimoe_status, and outlive the layer. */
@@ -185,8 +192,17 @@ minimoe_status minimoe_check_audit(minimoe_layer *layer, uint64_t *digest, void 
 minimoe_status minimoe_check_end(minimoe_layer *layer, void *stream);
 
 /*
+ * Calls of minimoe_forward between these two stamp their phases with the device's clock; a graph
+ * captured earlier does not. `end` gives the last call's breakdown and timeline as a JSON object
+ * (see docs/library.md), valid until the next call that gives JSON. Both are collective, and wait
+ * for the stream.
+ */
+minimoe_status minimoe_trace_begin(minimoe_layer *layer, void *stream);
+minimoe_status minimoe_trace_end(minimoe_layer *layer, void *stream, const char **json);
+
+/*
  * A JSON object that says what really runs, and what the last finished call moved (see
- * docs/library.md). Valid until the next call of this function. Call it with the stream idle.
+ * docs/library.md). Valid until the next call that gives JSON. Call it with the stream idle.
  */
 minimoe_status minimoe_describe(minimoe_layer *layer, const char **json);
 

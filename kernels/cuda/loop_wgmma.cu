@@ -19,9 +19,7 @@ MM_WORKER void multiply_width(struct pipeline *pipe, struct ring_place *place, u
             wgmma_descriptor(shared_address(stage->weights) + warp / 4 * 2 * HALF);
         const uint64_t tokens = wgmma_descriptor(shared_address(stage->tokens));
         barrier_wait(&pipe->stage_full[place->slot], place->lap);
-#ifndef X_NOFENCE
         fence_async_proxy(); /* the loaders' token copies, before wgmma reads them */
-#endif
         wgmma_begin();
         MM_UNROLL
         for (uint32_t slice = 0; slice < 4; slice++) {

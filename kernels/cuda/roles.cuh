@@ -11,10 +11,7 @@
 
 /* Steps left to load when the next job is claimed. Any sooner, and it could wait in a busy block.
  */
-#ifndef X_LEAD
-#define X_LEAD 8
-#endif
-enum { CLAIM_LEAD = X_LEAD };
+enum { CLAIM_LEAD = 8 };
 
 MM_WORKER void pipeline_init(struct pipeline *pipe)
 {

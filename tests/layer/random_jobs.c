@@ -41,8 +41,8 @@ static void draw_transport(uint64_t *state, struct rig *rig)
     const int transport = pick(state, 0, 2);
     int count = 0;
     memset(rig->settings, 0, sizeof rig->settings);
-    rig->config.transport = getenv("X_P2P") ? "p2p" : transports[transport];
-    if (transport == 2 || getenv("X_P2P"))
+    rig->config.transport = transports[transport];
+    if (transport == 2)
         return;
     rig->settings[count++] = depths[pick(state, 0, 1)];
     rig->settings[count++] = channels[pick(state, 0, 2)];

@@ -231,11 +231,20 @@ enum mm_status rig_run(struct rig *rig)
 enum mm_status rig_check(const struct rig *rig)
 {
     const minimoe_config *config = &rig->config;
-    const struct mm_model model = {
-        config->hidden,       config->intermediate,        config->experts,
-        config->top_k,        config->shared_intermediate, (enum mm_scoring)config->scoring,
-        config->groups,       config->top_groups,          config->group_score_experts,
-        config->routed_scale, config->normalize,           config->shared_gate};
+    const struct mm_model model = {config->hidden,
+                                   config->intermediate,
+                                   config->experts,
+                                   config->top_k,
+                                   config->shared_intermediate,
+                                   (enum mm_scoring)config->scoring,
+                                   config->groups,
+                                   config->top_groups,
+                                   config->group_score_experts,
+                                   config->routed_scale,
+                                   config->normalize,
+                                   config->shared_gate,
+                                   config->dtype || config->dispatch_dtype,
+                                   config->dtype};
     const struct mm_reference_weights weights = {(void *)rig, fetch_expert, fetch_router};
     const struct mm_reference_tokens tokens = {rig->total, rig->input, rig->experts,
                                                rig->routing == RIG_BY_MODEL ? NULL : rig->weights};
