@@ -1,7 +1,7 @@
 #include "transport/peers.h"
 
 #include "base/hash.h"
-#include "transport/memory.h"
+#include "transport/topology.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -12,42 +12,65 @@
 #include "base/cuda_check.h"
 #endif
 
-static uint64_t hash_bytes(const void *bytes, size_t count)
+static uint64_t hash_text(const char *text)
 {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < count; i++)
-        hash = mm_hash(hash, ((const uint8_t *)bytes)[i]);
-    return hash;
+    return mm_hash_bytes(0, text, strlen(text));
+}
+
+static enum mm_status introduce_gpu(struct mm_peers *peers, struct mm_peer *me)
+{
+    struct mm_gpu gpu;
+    MM_TRY(mm_gpu_describe(me->device.ordinal, &gpu));
+    memcpy(me->gpu, gpu.uuid, sizeof me->gpu);
+    mm_cpus_keep_near(gpu.bus_id, &peers->cpus);
+#if MM_WITH_CUDA
+    MM_TRY_CUDA(cudaDeviceGetAttribute(&me->mps, cudaDevAttrMpsEnabled, me->device.ordinal));
+#endif
+    return MM_OK;
 }
 
 static enum mm_status introduce(const struct mm_transport_config *config,
-                                const struct mm_settings *settings, struct mm_peer *me)
+                                const struct mm_settings *settings, struct mm_peers *peers,
+                                struct mm_peer *me)
 {
     char host[HOST_NAME_MAX + 1] = {0};
-    cpu_set_t cores;
-    CPU_ZERO(&cores);
     gethostname(host, sizeof host - 1);
-    sched_getaffinity(getpid(), sizeof cores, &cores);
+    sched_getaffinity(getpid(), sizeof peers->cpus, &peers->cpus);
     const uint64_t shape[] = {config->window_bytes,
+                              config->exchange_bytes,
+                              config->exchange_messages,
                               config->device.kind,
-                              settings->kind,
                               (uint64_t)settings->channels,
                               (uint64_t)settings->local,
                               (uint64_t)settings->ranks_per_node,
                               (uint64_t)settings->connection};
-    *me = (struct mm_peer){.host = hash_bytes(host, strlen(host)),
-                           .cores = hash_bytes(&cores, sizeof cores),
-                           .shape = hash_bytes(shape, sizeof shape),
+    *me = (struct mm_peer){.host = hash_text(host),
+                           .shape = mm_hash_bytes(hash_text(settings->name), shape, sizeof shape),
                            .process = getpid(),
                            .device = config->device};
-    if (config->device.kind == MM_DEVICE_CPU)
-        return MM_OK;
-    struct mm_gpu gpu;
-    MM_TRY(mm_gpu_describe(config->device.ordinal, &gpu));
-    memcpy(me->gpu, gpu.uuid, sizeof me->gpu);
-#if MM_WITH_CUDA
-    MM_TRY_CUDA(cudaDeviceGetAttribute(&me->mps, cudaDevAttrMpsEnabled, config->device.ordinal));
-#endif
+    if (config->device.kind == MM_DEVICE_CUDA)
+        MM_TRY(introduce_gpu(peers, me));
+    me->cores = mm_hash_bytes(0, &peers->cpus, sizeof peers->cpus);
+    return MM_OK;
+}
+
+/* Each rank looks at its own GPU alone, so that the work grows only as the ranks do. */
+static enum mm_status find_shared_gpus(const struct mm_group *group, struct mm_peers *peers)
+{
+    struct {
+        bool in_process, across_processes;
+    } mine = {false, false}, all[peers->ranks];
+    for (int peer = 0; peer < peers->ranks; peer++)
+        if (peer != peers->rank && mm_same_gpu(peers, peers->rank, peer)) {
+            mine.in_process |= mm_same_process(peers, peers->rank, peer);
+            mine.across_processes |= !mm_same_process(peers, peers->rank, peer);
+        }
+    MM_TRY(mm_group_gather(group, &mine, all, sizeof mine));
+    for (int rank = 0; rank < peers->ranks; rank++) {
+        peers->gpu_shared_in_process |= all[rank].in_process;
+        peers->gpu_shared_across_processes |= all[rank].across_processes;
+        peers->gpu_time_sliced |= all[rank].across_processes && !peers->all[rank].mps;
+    }
     return MM_OK;
 }
 
@@ -67,7 +90,7 @@ enum mm_status mm_peers_meet(const struct mm_group *group, const struct mm_trans
     struct mm_peer me;
     enum mm_status status = mm_cpu_alloc((size_t)group->size * sizeof me, (void **)&peers->all);
     if (status == MM_OK)
-        status = introduce(config, settings, &me);
+        status = introduce(config, settings, peers, &me);
     MM_TRY(mm_group_agree(group, status));
     MM_TRY(mm_group_gather(group, &me, peers->all, sizeof me));
 
@@ -81,8 +104,9 @@ enum mm_status mm_peers_meet(const struct mm_group *group, const struct mm_trans
         one_node = one_node && same_node(peers, 0, rank);
     }
     peers->direct_in_node =
-        settings->local == MM_LOCAL_P2P || (settings->local == MM_LOCAL_AUTO && !one_node);
-    return MM_OK;
+        mm_has_queues(settings->kind) &&
+        (settings->local == MM_LOCAL_P2P || (settings->local == MM_LOCAL_AUTO && !one_node));
+    return find_shared_gpus(group, peers);
 }
 
 bool mm_same_host(const struct mm_peers *peers, int first, int second)
@@ -121,23 +145,9 @@ int mm_first_wire_peer(const struct mm_peers *peers)
     return MM_NO_PEER;
 }
 
-/* Whether two ranks of one process, or of two, share a GPU. A host's ranks need not be adjacent. */
-static bool any_gpu_shared(const struct mm_peers *peers, bool in_process)
-{
-    if (peers->all[0].device.kind == MM_DEVICE_CPU)
-        return false;
-    for (int first = 0; first < peers->ranks; first++)
-        for (int second = 0; second < first; second++)
-            if (mm_same_host(peers, first, second) && mm_same_gpu(peers, first, second) &&
-                mm_same_process(peers, first, second) == in_process &&
-                (in_process || !peers->all[first].mps))
-                return true;
-    return false;
-}
-
 struct mm_transport_place mm_peers_place(const struct mm_peers *peers)
 {
-    struct mm_transport_place place = {1, 1, 0, any_gpu_shared(peers, true)};
+    struct mm_transport_place place = {1, 1, 0, peers->gpu_shared_in_process};
     for (int peer = 0; peer < peers->ranks; peer++)
         if (peer != peers->rank && mm_same_gpu(peers, peers->rank, peer)) {
             place.gpu_ranks++;
@@ -146,14 +156,9 @@ struct mm_transport_place mm_peers_place(const struct mm_peers *peers)
     return place;
 }
 
-bool mm_peers_time_slice_a_gpu(const struct mm_peers *peers)
-{
-    return any_gpu_shared(peers, false);
-}
-
 struct mm_core_share mm_peers_core_share(const struct mm_peers *peers)
 {
-    struct mm_core_share share = {0, 0};
+    struct mm_core_share share = {.cpus = peers->cpus};
     for (int peer = 0; peer < peers->ranks; peer++)
         if (mm_same_host(peers, peers->rank, peer) &&
             peers->all[peer].cores == peers->all[peers->rank].cores) {

@@ -8,7 +8,7 @@ MM_BEGIN_C
 
 struct mm_peer {
     uint64_t host;  /* a hash of its name */
-    uint64_t cores; /* a hash of the set that the process may run on */
+    uint64_t cores; /* a hash of its `cpus` */
     uint64_t shape; /* a hash of what all ranks must agree on */
     uint8_t gpu[16];
     int32_t process;
@@ -22,6 +22,10 @@ struct mm_peers {
     int ranks_per_node;
     bool direct_in_node; /* workers copy to the peers of their own node */
     bool direct_to_all;
+    bool gpu_shared_in_process; /* these three hold if they do on any rank */
+    bool gpu_shared_across_processes;
+    bool gpu_time_sliced; /* by processes without MPS */
+    cpu_set_t cpus;       /* the process's; those beside this rank's GPU, if it has any there */
     struct mm_peer *all;
 };
 
@@ -39,10 +43,10 @@ bool mm_peer_is_wire(const struct mm_peers *peers, int peer);
 int mm_first_wire_peer(const struct mm_peers *peers);
 
 struct mm_transport_place mm_peers_place(const struct mm_peers *peers);
-bool mm_peers_time_slice_a_gpu(const struct mm_peers *peers);
 
-/* How many ranks may run on the same cores as this one, and which of them it is. */
+/* This rank's CPUs, how many ranks have the same, and which of them it is. */
 struct mm_core_share {
+    cpu_set_t cpus;
     int index;
     int count;
 };

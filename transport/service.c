@@ -1,7 +1,8 @@
 #include "transport/service.h"
 
+#include "transport/topology.h"
+
 #include <errno.h>
-#include <hwloc.h>
 
 enum {
     SPINS_A_LOOK = 64,
@@ -45,33 +46,16 @@ enum mm_status mm_service_start(struct mm_service *service)
     return MM_OK;
 }
 
-/* Of the cores that the process may use. Loading is slow, so all ranks share it for good. */
-static hwloc_topology_t topology;
-
-static void load_topology(void)
-{
-    if (hwloc_topology_init(&topology) != 0)
-        return;
-    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM |
-                                           HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
-    if (hwloc_topology_load(topology) != 0) {
-        hwloc_topology_destroy(topology);
-        topology = NULL;
-    }
-}
-
 void mm_service_pin(struct mm_service *service, struct mm_core_share share, int index, int threads)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_topology);
-    const int cores = topology ? hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) : 0;
-    if (cores < share.count * (threads + 1))
+    if (mm_cpus_count_cores(&share.cpus) < share.count * (threads + 1))
         return;
-    const int from_last = share.index * threads + index;
-    hwloc_const_cpuset_t core =
-        hwloc_get_obj_by_type(topology, HWLOC_OBJ_CORE, (unsigned)(cores - 1 - from_last))->cpuset;
-    if (hwloc_set_thread_cpubind(topology, service->thread, core, 0) == 0)
-        service->cpu = hwloc_bitmap_first(core);
+    mm_cpus_keep_core(share.index * threads + index, &share.cpus);
+    if (pthread_setaffinity_np(service->thread, sizeof share.cpus, &share.cpus) != 0)
+        return;
+    service->cpu = 0;
+    while (!CPU_ISSET(service->cpu, &share.cpus))
+        service->cpu++;
 }
 
 void mm_service_stop(struct mm_service *service)

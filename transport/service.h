@@ -24,7 +24,7 @@ struct mm_service {
 enum mm_status mm_service_start(struct mm_service *service);
 
 /*
- * Gives thread `index` of a rank's `threads` a core of its own, if the process has enough for those
+ * Gives thread `index` of a rank's `threads` a core of its own, if the share has enough for those
  * and for the ranks themselves.
  */
 void mm_service_pin(struct mm_service *service, struct mm_core_share share, int index, int threads);

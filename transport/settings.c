@@ -52,17 +52,18 @@ static const struct mm_transport_setting rows[ROWS + 1] = {
                 "Make one fault happen in rank 0's traffic, to show that it is caught"},
 };
 
-static const char *const kind_names[] = {
-    [MM_LINK_P2P] = "p2p", [MM_LINK_GDA] = "gda", [MM_LINK_PROXY] = "proxy"};
+static const struct {
+    const char *name;
+    enum mm_link_kind kind;
+} transports[] = {{"gda", MM_LINK_GDA},
+                  {"proxy", MM_LINK_PROXY},
+                  {"p2p", MM_LINK_P2P},
+                  {"nccl", MM_LINK_COLLECTIVE},
+                  {"mpi", MM_LINK_COLLECTIVE}};
 
 const struct mm_transport_setting *mm_transport_settings(void)
 {
     return rows;
-}
-
-const char *mm_link_kind_name(enum mm_link_kind kind)
-{
-    return kind_names[kind];
 }
 
 const char *mm_inject_name(enum mm_inject inject)
@@ -71,14 +72,16 @@ const char *mm_inject_name(enum mm_inject inject)
     return names[inject];
 }
 
-static enum mm_status parse_kind(const char *name, enum mm_link_kind *kind)
+static enum mm_status parse_name(const char *name, struct mm_settings *settings)
 {
-    for (size_t i = 0; i < MM_LENGTH(kind_names); i++)
-        if (strcmp(name, kind_names[i]) == 0) {
-            *kind = (enum mm_link_kind)i;
+    for (size_t i = 0; i < MM_LENGTH(transports); i++)
+        if (strcmp(name, transports[i].name) == 0) {
+            settings->name = transports[i].name;
+            settings->kind = transports[i].kind;
             return MM_OK;
         }
-    return mm_fail(MM_BAD_INPUT, "there is no transport '%s'; use gda, proxy or p2p", name);
+    return mm_fail(MM_BAD_INPUT, "there is no transport '%s'; use gda, proxy, p2p, nccl or mpi",
+                   name);
 }
 
 static enum mm_status assign(const char *setting, const char *texts[ROWS])
@@ -155,8 +158,9 @@ static enum mm_status check_together(const struct mm_settings *settings, int ran
     if (settings->inject != MM_INJECT_NONE && ranks == 1)
         return mm_fail(MM_BAD_INPUT, "one rank has no traffic to inject %s into; use 2 or more",
                        mm_inject_name(settings->inject));
-    if (settings->inject == MM_INJECT_BAD_KEY && settings->kind == MM_LINK_P2P)
-        return mm_fail(MM_BAD_INPUT, "p2p has no keys; inject bad-key into gda or proxy");
+    if (settings->inject == MM_INJECT_BAD_KEY && !mm_has_queues(settings->kind))
+        return mm_fail(MM_BAD_INPUT, "%s has no keys; inject bad-key into gda or proxy",
+                       settings->name);
     return MM_OK;
 }
 
@@ -171,7 +175,7 @@ enum mm_status mm_settings_parse(const struct mm_transport_config *config, int r
                        "a rank's buffers take %" PRIu64 " bytes and the limit is %" PRIu64
                        "; use fewer tokens",
                        config->window_bytes, UINT64_C(1) << MM_WINDOW_BITS);
-    MM_TRY(parse_kind(config->name, &settings->kind));
+    MM_TRY(parse_name(config->name, settings));
 
     const char *texts[ROWS];
     for (int row = 0; row < ROWS; row++)
@@ -179,5 +183,7 @@ enum mm_status mm_settings_parse(const struct mm_transport_config *config, int r
     for (const char *const *setting = config->settings; setting && *setting; setting++)
         MM_TRY(assign(*setting, texts));
     MM_TRY(parse_values(texts, settings));
+    if (settings->kind == MM_LINK_COLLECTIVE)
+        settings->channels = 1; /* a peer's puts all travel in one message */
     return check_together(settings, ranks);
 }

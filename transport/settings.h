@@ -17,6 +17,7 @@ enum mm_doorbell { MM_DOORBELL_GPU, MM_DOORBELL_CPU };
 enum mm_connection { MM_CONNECTION_RC, MM_CONNECTION_DC };
 
 struct mm_settings {
+    const char *name; /* the transport's; a constant */
     enum mm_link_kind kind;
     const char *nic; /* points into the config, so it lasts only while the transport is created */
     int channels;
@@ -40,7 +41,6 @@ struct mm_settings {
 enum mm_status mm_settings_parse(const struct mm_transport_config *config, int ranks,
                                  struct mm_settings *settings);
 
-const char *mm_link_kind_name(enum mm_link_kind kind);
 const char *mm_inject_name(enum mm_inject inject);
 
 MM_END_C

@@ -1,11 +1,13 @@
 #include "transport/transport.h"
 
+#include "transport/collective/collective.h"
 #include "transport/gda/gda.h"
 #include "transport/launch.h"
 #include "transport/memory.h"
 #include "transport/proxy/proxy.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct mm_transport {
     struct mm_link link;
@@ -17,6 +19,8 @@ struct mm_transport {
     struct mm_nic *nic; /* NULL unless some peer is behind one */
     struct mm_gda gda;
     struct mm_proxy proxy;
+    struct mm_collective collective;
+    bool gave_up_p2p; /* local is auto, and some rank cannot map a peer of its node */
 };
 
 enum mm_status mm_transport_needs(const struct mm_transport_config *config, int ranks,
@@ -25,8 +29,11 @@ enum mm_status mm_transport_needs(const struct mm_transport_config *config, int 
     struct mm_settings settings;
     MM_TRY(mm_settings_parse(config, ranks, &settings));
     *needs = (struct mm_transport_needs){.channels = settings.channels,
-                                         .by_copy = settings.kind == MM_LINK_P2P};
-    if (ranks > 1 && settings.kind != MM_LINK_P2P)
+                                         .by_exchange = settings.kind == MM_LINK_COLLECTIVE,
+                                         .by_copy = !mm_has_queues(settings.kind)};
+    if (needs->by_exchange)
+        return mm_collective_bytes(config, ranks, &needs->bytes);
+    if (ranks > 1 && mm_has_queues(settings.kind))
         needs->bytes = mm_nic_queue_bytes(&settings, ranks) +
                        (settings.kind == MM_LINK_PROXY ? mm_proxy_bytes(&settings) : 0);
     return MM_OK;
@@ -49,6 +56,21 @@ static enum mm_status map_direct_peers(struct mm_transport *transport)
         return MM_OK;
     return mm_device_table(transport->device, windows, sizeof windows,
                            (void **)&transport->link.direct_windows);
+}
+
+/* Collective. GPUs may lack peer access, or a scheduler may hide them from each other. */
+static enum mm_status reach_direct_peers(struct mm_transport *transport)
+{
+    const enum mm_status status = mm_group_agree(transport->group, map_direct_peers(transport));
+    if (status != MM_UNAVAILABLE || !transport->peers.direct_in_node)
+        return status;
+    if (transport->settings.local != MM_LOCAL_AUTO)
+        return mm_fail(status, "%s, or set local to nic", mm_error_message());
+    mm_device_free(transport->device, (void *)transport->link.direct_windows);
+    transport->link.direct_windows = NULL;
+    transport->peers.direct_in_node = false;
+    transport->gave_up_p2p = true;
+    return MM_OK;
 }
 
 static enum mm_status arm_injection(struct mm_transport *transport, uint64_t from_offset)
@@ -98,13 +120,17 @@ static enum mm_status set_up(struct mm_transport *transport,
     MM_TRY(mm_peers_meet(group, config, &transport->settings, &transport->peers));
     MM_TRY(mm_window_create(group, &transport->peers, config->window_bytes, &transport->window));
     transport->link.window = transport->window.base;
+    MM_TRY(reach_direct_peers(transport));
     MM_TRY(mm_group_agree(group, arm_injection(transport, config->inject_from_offset)));
-    MM_TRY(mm_group_agree(group, map_direct_peers(transport)));
+    if (transport->link.kind == MM_LINK_COLLECTIVE)
+        return mm_collective_create(config, strcmp(transport->settings.name, "nccl") == 0, group,
+                                    &transport->peers, &transport->link, &transport->collective);
     return transport->link.kind == MM_LINK_P2P ? MM_OK : attach_nic(transport, config->first_index);
 }
 
 static void tear_down(struct mm_transport *transport, const struct mm_group *group)
 {
+    mm_collective_destroy(&transport->collective);
     mm_proxy_destroy(&transport->proxy);
     mm_gda_destroy(&transport->gda);
     mm_nic_destroy(transport->nic);
@@ -181,8 +207,9 @@ enum mm_status mm_transport_launch(struct mm_transport *transport, const struct 
 
 enum mm_status mm_transport_exchange(struct mm_transport *transport, mm_stream stream)
 {
-    (void)transport, (void)stream;
-    return MM_OK;
+    if (transport->link.kind != MM_LINK_COLLECTIVE)
+        return MM_OK;
+    return mm_collective_exchange(&transport->collective, stream);
 }
 
 /* Replaces what a worker noticed with its cause, where the queues tell more. */
@@ -205,6 +232,8 @@ static const char *trace_fault(const struct mm_transport *transport, struct mm_f
 
 enum mm_status mm_transport_status(const struct mm_transport *transport)
 {
+    if (transport->link.kind == MM_LINK_COLLECTIVE)
+        return mm_collective_status(&transport->collective);
     struct mm_watch watch = transport->link.watch;
     const struct mm_fault *noticed = mm_watch_fault(&watch);
     if (!noticed)
@@ -223,7 +252,11 @@ static json_t *list_warnings(const struct mm_transport *transport)
 {
     const struct mm_settings *settings = &transport->settings;
     json_t *warnings = json_array();
-    if (mm_peers_time_slice_a_gpu(&transport->peers))
+    if (transport->gave_up_p2p)
+        json_array_append_new(
+            warnings, json_string("ranks of a node cannot map each other's memory, so they use the "
+                                  "NIC; let each see all the node's GPUs (srun --gpus-per-node)"));
+    if (transport->peers.gpu_time_sliced)
         json_array_append_new(
             warnings, json_string("processes share a GPU without MPS and take turns on it, so the "
                                   "times mean little; start MPS, or run the ranks as threads"));
@@ -233,7 +266,7 @@ static json_t *list_warnings(const struct mm_transport *transport)
             warnings,
             json_sprintf("chaos and the link's settings do not affect %s here, as none of "
                          "its traffic passes through the software NIC",
-                         mm_link_kind_name(settings->kind)));
+                         settings->name));
     return warnings;
 }
 
@@ -252,15 +285,17 @@ enum mm_status mm_transport_describe(const struct mm_transport *transport, json_
 {
     const struct mm_settings *settings = &transport->settings;
     const struct mm_nic *nic = transport->nic;
-    const char *unused_nic = settings->kind == MM_LINK_P2P ? "none" : "soft";
+    const char *unused_nic = mm_has_queues(settings->kind) ? "soft" : "none";
     json_object_update_new(
         record,
-        json_pack("{ss ss si ss si ss si so}", "transport", mm_link_kind_name(settings->kind),
-                  "nic", nic ? nic->name : unused_nic, "channels", settings->channels, "local",
+        json_pack("{ss ss si ss si ss si so}", "transport", settings->name, "nic",
+                  nic ? nic->name : unused_nic, "channels", settings->channels, "local",
                   transport->peers.direct_to_all || transport->peers.direct_in_node ? "p2p" : "nic",
                   "ranks_per_node", settings->ranks_per_node, "inject",
                   mm_inject_name(settings->inject), "nic_bytes", 0, "warnings",
                   list_warnings(transport)));
+    if (settings->kind == MM_LINK_COLLECTIVE)
+        mm_collective_describe(&transport->collective, &transport->peers, record);
     if (!nic)
         return MM_OK;
     json_object_set_new(record, "queue_depth", json_integer(settings->queue_depth));

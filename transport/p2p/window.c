@@ -146,6 +146,8 @@ static enum mm_status map_across_processes(struct mm_window *window, int peer)
 enum mm_status mm_window_map(struct mm_window *window, int peer)
 {
     const struct mm_peers *peers = window->peers;
+    if (window->mapped[peer])
+        return MM_OK;
     if (!mm_same_host(peers, peers->rank, peer))
         return mm_fail(MM_UNAVAILABLE,
                        "ranks %d and %d are on different hosts with no RDMA NIC in use between "

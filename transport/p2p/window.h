@@ -23,7 +23,7 @@ struct mm_window {
 enum mm_status mm_window_create(const struct mm_group *group, const struct mm_peers *peers,
                                 uint64_t bytes, struct mm_window *window);
 
-/* Maps a peer's window, once. The peer must not destroy it before this returns. */
+/* Maps a peer's window, if it is not yet. The peer must not destroy it before this returns. */
 enum mm_status mm_window_map(struct mm_window *window, int peer);
 
 /*

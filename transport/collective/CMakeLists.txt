@@ -1,0 +1,21 @@
+target_sources(mm_transport PRIVATE collective.c)
+
+if(MM_WITH_CUDA)
+    target_sources(mm_transport PRIVATE parcel.cu)
+endif()
+
+option(MINIMOE_NCCL "Build the nccl transport if NCCL is found" ON)
+if(MM_WITH_CUDA AND MINIMOE_NCCL)
+    set(places ${NCCL_ROOT} $ENV{NCCL_ROOT} $ENV{NCCL_HOME} ${CUDAToolkit_LIBRARY_ROOT})
+    find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${places} PATH_SUFFIXES include)
+    find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${places} PATH_SUFFIXES lib lib64)
+endif()
+
+if(MM_WITH_CUDA AND MINIMOE_NCCL AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+    target_sources(mm_transport PRIVATE nccl.c)
+    target_include_directories(mm_transport SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+    target_link_libraries(mm_transport PRIVATE ${NCCL_LIBRARY})
+else()
+    target_sources(mm_transport PRIVATE no_nccl.c)
+    message(STATUS "miniMoE: built without NCCL, so --transport nccl will not run")
+endif()

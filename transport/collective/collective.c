@@ -1,0 +1,255 @@
+#include "transport/collective/collective.h"
+
+#include "transport/collective/nccl.h"
+
+#include <inttypes.h>
+
+#if MM_WITH_CUDA
+#define RETURN_ON_GPU(collective, call)                  \
+    do {                                                 \
+        if ((collective)->device.kind == MM_DEVICE_CUDA) \
+            return call;                                 \
+    } while (0)
+#else
+#define RETURN_ON_GPU(collective, call) (void)(collective)
+#endif
+
+/* Half of what a tally holds, so that workers which overrun it together cannot wrap it. */
+#define MOST_LABELS (UINT64_C(1) << (63 - MM_UNITS_BITS))
+#define MOST_PAYLOAD_BYTES ((uint64_t)MM_UNIT_BYTES << (MM_UNITS_BITS - 1))
+
+static uint64_t full_tally(const struct mm_transport_config *config)
+{
+    return mm_tally(config->exchange_messages, MM_CEIL_DIV(config->exchange_bytes, MM_UNIT_BYTES));
+}
+
+enum mm_status mm_collective_bytes(const struct mm_transport_config *config, int ranks,
+                                   uint64_t *bytes)
+{
+    if (config->exchange_messages > MOST_LABELS || config->exchange_bytes > MOST_PAYLOAD_BYTES)
+        return mm_fail(MM_BAD_INPUT,
+                       "a peer could be sent %" PRIu64 " bytes in %" PRIu64 " messages and the "
+                       "limits of %s are %" PRIu64 " and %" PRIu64 "; use fewer tokens",
+                       config->exchange_bytes, config->exchange_messages, config->name,
+                       MOST_PAYLOAD_BYTES, MOST_LABELS);
+    const uint64_t for_a_peer = 2 * mm_parcel_bytes(full_tally(config)) +
+                                config->exchange_messages * sizeof(struct mm_label);
+    *bytes = ranks > 1 ? ranks * for_a_peer : 0;
+    return MM_OK;
+}
+
+static enum mm_status load_kernels(const struct mm_collective *collective)
+{
+    RETURN_ON_GPU(collective, mm_parcels_load_kernels());
+    return MM_OK;
+}
+
+static enum mm_status allocate(struct mm_collective *collective, bool over_nccl)
+{
+    const struct mm_device device = collective->device;
+    struct mm_outbox *outbox = &collective->link->outbox;
+    const size_t ranks = (size_t)collective->group->size, tallies = ranks * sizeof(uint64_t);
+    const size_t parcels = ranks * mm_parcel_bytes(outbox->most);
+    enum mm_status (*const alloc_parcels)(struct mm_device, size_t, void **) =
+        collective->staged ? mm_host_alloc : mm_device_alloc;
+    MM_TRY(alloc_parcels(device, parcels, (void **)&outbox->parcels));
+    MM_TRY(alloc_parcels(device, parcels, (void **)&collective->inbox.parcels));
+    MM_TRY(mm_device_alloc(device, ranks * mm_tally_count(outbox->most) * sizeof *outbox->labels,
+                           (void **)&outbox->labels));
+    MM_TRY(mm_device_alloc(device, tallies, (void **)&outbox->tallies));
+    MM_TRY(mm_host_alloc(device, 2 * tallies, (void **)&collective->tallies));
+    collective->device_tallies = collective->tallies;
+    if (over_nccl)
+        MM_TRY(mm_device_alloc(device, 2 * tallies, (void **)&collective->device_tallies));
+    collective->inbox.tallies = collective->device_tallies + ranks;
+    return load_kernels(collective);
+}
+
+static enum mm_status check_mpi(const struct mm_group *group)
+{
+    if (group->all_to_all)
+        return MM_OK;
+    return mm_fail(MM_BAD_INPUT, "the group has no all_to_all, which mpi needs; give one");
+}
+
+enum mm_status mm_collective_create(const struct mm_transport_config *config, bool over_nccl,
+                                    const struct mm_group *group, const struct mm_peers *peers,
+                                    struct mm_link *link, struct mm_collective *collective)
+{
+    *collective = (struct mm_collective){.group = group,
+                                         .link = link,
+                                         .device = config->device,
+                                         .staged = config->device.kind == MM_DEVICE_CUDA &&
+                                                   !over_nccl && !group->all_to_all_on_gpu,
+                                         .inbox.window_bytes = config->window_bytes};
+    uint64_t bytes;
+    MM_TRY(mm_collective_bytes(config, group->size, &bytes));
+    link->outbox.most = full_tally(config);
+    MM_TRY(mm_group_agree(group, over_nccl ? mm_nccl_check(peers) : check_mpi(group)));
+    if (group->size == 1)
+        return MM_OK;
+    MM_TRY(mm_group_agree(group, allocate(collective, over_nccl)));
+    return over_nccl ? mm_nccl_create(group, peers, &link->watch, &collective->nccl) : MM_OK;
+}
+
+void mm_collective_destroy(struct mm_collective *collective)
+{
+    if (!collective->link)
+        return;
+    const struct mm_device device = collective->device;
+    const struct mm_outbox *outbox = &collective->link->outbox;
+    void (*const free_parcels)(struct mm_device, void *) =
+        collective->staged ? mm_host_free : mm_device_free;
+    mm_nccl_destroy(collective->nccl);
+    free_parcels(device, outbox->parcels);
+    free_parcels(device, collective->inbox.parcels);
+    mm_device_free(device, outbox->labels);
+    mm_device_free(device, outbox->tallies);
+    if (collective->device_tallies != collective->tallies)
+        mm_device_free(device, collective->device_tallies);
+    mm_host_free(device, collective->tallies);
+}
+
+static enum mm_status seal(const struct mm_collective *collective, mm_stream stream)
+{
+    const struct mm_link *link = collective->link;
+    (void)stream;
+    RETURN_ON_GPU(collective, mm_parcels_seal_on_gpu(link, collective->device_tallies, stream));
+    for (int peer = 0; peer < link->ranks; peer++) {
+        collective->tallies[peer] = mm_parcel_tally(link, peer);
+        mm_parcel_seal(&link->outbox, peer, collective->tallies[peer], 0, 1);
+        link->outbox.tallies[peer] = 0;
+    }
+    return MM_OK;
+}
+
+static enum mm_status unpack(const struct mm_collective *collective, uint64_t most_labels,
+                             mm_stream stream)
+{
+    const struct mm_link *link = collective->link;
+    const struct mm_inbox *inbox = &collective->inbox;
+    (void)most_labels, (void)stream;
+    RETURN_ON_GPU(collective, mm_parcels_unpack_on_gpu(link, inbox, most_labels, stream));
+    for (int peer = 0; peer < link->ranks; peer++)
+        mm_parcel_unpack(link, inbox, peer, inbox->tallies[peer], 0, 1);
+    return MM_OK;
+}
+
+static enum mm_status move_by_mpi(const struct mm_group *group, const struct mm_blocks *blocks)
+{
+    const int status = group->all_to_all(group->context, blocks->send, blocks->send_bytes,
+                                         blocks->receive, blocks->receive_bytes, blocks->stride);
+    if (status != MM_OK)
+        return mm_fail((enum mm_status)status,
+                       "rank %d's all-to-all failed; check the other ranks and the network",
+                       group->rank);
+    return MM_OK;
+}
+
+/* Both libraries need the sizes on the host, so this is where the host waits for the stream. */
+static enum mm_status exchange_tallies(const struct mm_collective *collective, mm_stream stream)
+{
+    const struct mm_group *group = collective->group;
+    uint64_t sizes[group->size];
+    for (int peer = 0; peer < group->size; peer++)
+        sizes[peer] = peer == group->rank ? 0 : sizeof(uint64_t);
+    const struct mm_blocks blocks = {collective->device_tallies, sizes,
+                                     collective->device_tallies + group->size, sizes,
+                                     sizeof(uint64_t)};
+    if (!collective->nccl) {
+        MM_TRY(mm_stream_wait(collective->device, stream));
+        return move_by_mpi(group, &blocks);
+    }
+    MM_TRY(mm_nccl_all_to_all(collective->nccl, &blocks, stream));
+    MM_TRY(mm_stream_copy(collective->device, stream, collective->tallies,
+                          collective->device_tallies, 2 * sizeof sizes));
+    return mm_stream_wait(collective->device, stream);
+}
+
+static enum mm_status exchange_parcels(const struct mm_collective *collective, mm_stream stream)
+{
+    const struct mm_link *link = collective->link;
+    const uint64_t *sent = collective->tallies, *received = sent + link->ranks;
+    uint64_t send_bytes[link->ranks], receive_bytes[link->ranks], most_labels = 0;
+    for (int peer = 0; peer < link->ranks; peer++) {
+        if (!mm_tally_fits(received[peer], link->outbox.most)) {
+            mm_watch_raise_from_host(&link->watch, MM_CAUSE_BAD_MESSAGE,
+                                     (struct mm_path){peer, 0, MM_PHASE_COUNTS}, 0);
+            return mm_collective_status(collective);
+        }
+        send_bytes[peer] = mm_parcel_bytes(sent[peer]);
+        receive_bytes[peer] = mm_parcel_bytes(received[peer]);
+        most_labels = MM_MAX(most_labels, mm_tally_count(received[peer]));
+    }
+    const struct mm_blocks blocks = {link->outbox.parcels, send_bytes, collective->inbox.parcels,
+                                     receive_bytes, mm_parcel_bytes(link->outbox.most)};
+    MM_TRY(collective->nccl ? mm_nccl_all_to_all(collective->nccl, &blocks, stream)
+                            : move_by_mpi(collective->group, &blocks));
+    return unpack(collective, most_labels, stream);
+}
+
+static enum mm_status exchange(const struct mm_collective *collective, mm_stream stream)
+{
+    MM_TRY(seal(collective, stream));
+    MM_TRY(exchange_tallies(collective, stream));
+    return exchange_parcels(collective, stream);
+}
+
+enum mm_status mm_collective_exchange(struct mm_collective *collective, mm_stream stream)
+{
+    const struct mm_watch *watch = &collective->link->watch;
+    const enum mm_status status =
+        collective->link->ranks > 1 ? exchange(collective, stream) : MM_OK;
+    if (status == MM_OK)
+        return MM_OK;
+    if (mm_watch_fault(watch))
+        return mm_collective_status(collective);
+    /* The ranks are out of step now, so tearing down must not wait for the others. */
+    mm_watch_raise_from_host(watch, MM_CAUSE_ABORTED,
+                             (struct mm_path){MM_NO_PEER, 0, MM_PHASE_COUNTS}, 0);
+    return status;
+}
+
+enum mm_status mm_collective_status(const struct mm_collective *collective)
+{
+    const struct mm_link *link = collective->link;
+    const struct mm_fault *fault = mm_watch_fault(&link->watch);
+    if (fault && fault->cause == MM_CAUSE_NO_ROOM)
+        return mm_fail(MM_BAD_INPUT,
+                       "rank %d put more to rank %d than one exchange holds; raise the "
+                       "transport's exchange_bytes or exchange_messages",
+                       link->rank, fault->path.peer);
+    /* This outranks the workers' record, as they go on to unpack what the abort left. */
+    if (mm_load_acquire32(&link->watch.faults->of_host.cause, MM_SCOPE_SYSTEM) ==
+        MM_CAUSE_NO_COMPLETION)
+        return mm_fail(MM_COMM_FAILED,
+                       "rank %d timed out after %g s waiting in NCCL for the other ranks; check "
+                       "them and the network with NCCL_DEBUG=INFO, or raise the timeout",
+                       link->rank, (double)link->watch.timeout_ns / 1e9);
+    return mm_watch_status(&link->watch, link->rank);
+}
+
+static bool in_one_process(const struct mm_peers *peers)
+{
+    for (int rank = 1; rank < peers->ranks; rank++)
+        if (!mm_same_process(peers, 0, rank))
+            return false;
+    return true;
+}
+
+void mm_collective_describe(const struct mm_collective *collective, const struct mm_peers *peers,
+                            json_t *record)
+{
+    const bool on_gpu = collective->device.kind == MM_DEVICE_CUDA && !collective->staged;
+    const char *warning = NULL;
+    json_object_del(record, "local");
+    json_object_set_new(record, "exchange_memory", json_string(on_gpu ? "gpu" : "host"));
+    if (collective->nccl && peers->gpu_shared_across_processes)
+        warning = "processes share a GPU, so NCCL treats them as separate hosts and goes through "
+                  "the network; nccl's times mean little";
+    else if (!collective->nccl && peers->ranks > 1 && in_one_process(peers))
+        warning = "all ranks are threads of one process, so mpi's times are those of copies in "
+                  "memory; start a process for each rank with mpirun or srun";
+    if (warning)
+        json_array_append_new(json_object_get(record, "warnings"), json_string(warning));
+}

@@ -1,0 +1,55 @@
+#include "base/cuda_check.h"
+#include "transport/collective/parcel.h"
+
+/* Small blocks, so that the few hundred rows of a decode step spread over all the SMs. */
+enum { SEAL_THREADS = 512, UNPACK_WARPS = 4, MOST_UNPACK_BLOCKS = 1024 };
+
+static __global__ void seal_parcels(const __grid_constant__ struct mm_link link, uint64_t *sealed)
+{
+    const int peer = blockIdx.x;
+    const uint64_t tally = mm_parcel_tally(&link, peer);
+    mm_parcel_seal(&link.outbox, peer, tally, threadIdx.x, blockDim.x);
+    __syncthreads(); /* every thread has read the tally */
+    if (threadIdx.x == 0) {
+        sealed[peer] = tally;
+        link.outbox.tallies[peer] = 0;
+    }
+}
+
+static __global__ void unpack_parcels(const __grid_constant__ struct mm_link link,
+                                      const __grid_constant__ struct mm_inbox inbox)
+{
+    __shared__ uint64_t tally; /* read once, as it may lie across PCIe */
+    const int peer = blockIdx.y;
+    if (threadIdx.x == 0)
+        tally = inbox.tallies[peer];
+    __syncthreads();
+    mm_parcel_unpack(&link, &inbox, peer, tally, blockIdx.x * UNPACK_WARPS + threadIdx.x / MM_LANES,
+                     gridDim.x * UNPACK_WARPS);
+}
+
+enum mm_status mm_parcels_load_kernels(void)
+{
+    struct cudaFuncAttributes loaded;
+    MM_TRY_CUDA(cudaFuncGetAttributes(&loaded, (const void *)seal_parcels));
+    return MM_CUDA(cudaFuncGetAttributes(&loaded, (const void *)unpack_parcels));
+}
+
+enum mm_status mm_parcels_seal_on_gpu(const struct mm_link *link, uint64_t *sealed,
+                                      mm_stream stream)
+{
+    seal_parcels<<<link->ranks, SEAL_THREADS, 0, (cudaStream_t)stream>>>(*link, sealed);
+    return MM_CUDA(cudaGetLastError());
+}
+
+enum mm_status mm_parcels_unpack_on_gpu(const struct mm_link *link, const struct mm_inbox *inbox,
+                                        uint64_t most_labels, mm_stream stream)
+{
+    if (most_labels == 0)
+        return MM_OK;
+    const uint64_t most_blocks = MM_CEIL_DIV(MOST_UNPACK_BLOCKS, link->ranks - 1);
+    const dim3 grid((unsigned)MM_MIN(MM_CEIL_DIV(most_labels, UNPACK_WARPS), most_blocks),
+                    link->ranks);
+    unpack_parcels<<<grid, UNPACK_WARPS * MM_LANES, 0, (cudaStream_t)stream>>>(*link, *inbox);
+    return MM_CUDA(cudaGetLastError());
+}
