@@ -24,9 +24,9 @@ void mm_record_begin(const struct mm_runner *runner, int size, const struct mm_v
     if (!runner->report)
         return;
     add(runner, mm_summary_of_case(plan, size, variant));
-    add(runner,
-        json_pack("{sn sb sf si si}", "nic", "verified", false, "tolerance", MM_BF16_TOLERANCE,
-                  "iters", plan->options.iters, "warmup", plan->options.warmup));
+    add(runner, json_pack("{sn sb sf si si}", "nic", "verified", false, "tolerance",
+                          mm_reference_tolerance(&plan->source.model), "iters", plan->options.iters,
+                          "warmup", plan->options.warmup));
 }
 
 void mm_record_verification(const struct mm_runner *runner, const struct mm_verification *found)

@@ -151,7 +151,7 @@ static void find_poison(const struct mm_payloads *payloads, struct finding *find
 }
 
 static enum mm_status conclude(const struct mm_group *group, const struct finding *mine,
-                               struct mm_verification *found)
+                               double tolerance, struct mm_verification *found)
 {
     struct finding all[group->size];
     MM_TRY(mm_group_gather(group, mine, all, sizeof *mine));
@@ -162,13 +162,13 @@ static enum mm_status conclude(const struct mm_group *group, const struct findin
         worst = all[rank].error > all[worst].error ? rank : worst;
     }
     found->max_error = all[worst].error;
-    if (found->max_error <= MM_BF16_TOLERANCE || group->rank != 0)
+    if (found->max_error <= tolerance || group->rank != 0)
         return MM_OK;
 
     char how[96] = "went to experts that the model does not choose";
     if (!all[worst].misrouted)
         snprintf(how, sizeof how, "has a relative error of %.3g, above the tolerance of %g",
-                 found->max_error, MM_BF16_TOLERANCE);
+                 found->max_error, tolerance);
     return mm_fail(MM_WRONG_RESULT,
                    "token %" PRIu64 " of payload %d, on rank %d, %s; compare with --transport p2p "
                    "or another --kernel to find the faulty part",
@@ -194,5 +194,6 @@ enum mm_status mm_verify(struct mm_verifier *verifier, struct mm_rank *rank, int
             judge(verifier, first + p * count + sample, payloads, p,
                   sampled_token(payloads, p, sample, count), &finding);
     find_poison(payloads, &finding);
-    return conclude(&rank->group, &finding, found);
+    return conclude(&rank->group, &finding, mm_reference_tolerance(&verifier->plan->source.model),
+                    found);
 }

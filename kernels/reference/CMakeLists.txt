@@ -1,2 +1,2 @@
-add_library(mm_reference STATIC compare.c forward.c product.c router.c)
+add_library(mm_reference STATIC compare.c forward.c product.c quantise.c router.c)
 target_link_libraries(mm_reference PUBLIC mm_base)

@@ -3,6 +3,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+double mm_reference_tolerance(const struct mm_model *model)
+{
+    return model->fp8_tokens || model->fp8_experts ? 0.03 : 0.01;
+}
+
 static bool is_finite(const mm_bf16 *row, size_t hidden)
 {
     for (size_t column = 0; column < hidden; column++)

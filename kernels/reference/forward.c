@@ -1,4 +1,5 @@
 #include "kernels/reference/product.h"
+#include "kernels/reference/quantise.h"
 #include "kernels/reference/reference.h"
 #include "kernels/reference/router.h"
 
@@ -20,7 +21,8 @@ struct pass {
     float *shared_weights;
 
     mm_bf16 *gate, *up, *down;
-    float *rows, *gated, *raised; /* BATCH rows each */
+    float *gate_scales, *up_scales, *down_scales; /* of fp8_experts */
+    float *rows, *gated, *raised;                 /* BATCH rows each */
     size_t batched;
     size_t batch_token[BATCH];
     float batch_weight[BATCH];
@@ -58,7 +60,7 @@ static enum mm_status run_router(const struct pass *pass)
         const size_t count = MM_MIN((size_t)BATCH, pass->tokens->count - first);
         for (size_t row = 0; row < count; row++)
             widen_token(pass, first + row, row);
-        mm_reference_product(router, pass->router_rows, pass->hidden, pass->rows, count,
+        mm_reference_product(router, NULL, pass->router_rows, pass->hidden, pass->rows, count,
                              pass->gated);
         for (size_t row = 0; row < count; row++)
             route_token(pass, first + row, &pass->gated[row * pass->router_rows], bias);
@@ -78,14 +80,42 @@ static enum mm_status copy_given_routing(const struct pass *pass)
     return MM_OK;
 }
 
-static void run_batch(struct pass *pass, size_t width)
+static void quantise_tokens(const struct pass *pass, int expert)
+{
+    const struct mm_model *model = pass->model;
+    if (!model->fp8_experts && (!model->fp8_tokens || expert == MM_SHARED_EXPERT))
+        return;
+    mm_reference_quantise_rows(pass->rows, pass->batched, pass->hidden);
+    for (size_t index = 0; !model->fp8_experts && index < pass->batched * pass->hidden; index++)
+        pass->rows[index] = mm_bf16_to_float(mm_bf16_from_float(pass->rows[index]));
+}
+
+static enum mm_status fetch_expert(const struct pass *pass, int expert, size_t width)
+{
+    MM_TRY(pass->source->expert(pass->source->context, expert, pass->gate, pass->up, pass->down));
+    if (pass->model->fp8_experts) {
+        mm_reference_quantise_blocks(pass->gate, width, pass->hidden, pass->gate_scales);
+        mm_reference_quantise_blocks(pass->up, width, pass->hidden, pass->up_scales);
+        mm_reference_quantise_blocks(pass->down, pass->hidden, width, pass->down_scales);
+    }
+    return MM_OK;
+}
+
+static void run_batch(struct pass *pass, int expert, size_t width)
 {
     const size_t hidden = pass->hidden, count = pass->batched;
-    mm_reference_product(pass->gate, width, hidden, pass->rows, count, pass->gated);
-    mm_reference_product(pass->up, width, hidden, pass->rows, count, pass->raised);
+    const bool fp8 = pass->model->fp8_experts;
+    quantise_tokens(pass, expert);
+    mm_reference_product(pass->gate, fp8 ? pass->gate_scales : NULL, width, hidden, pass->rows,
+                         count, pass->gated);
+    mm_reference_product(pass->up, fp8 ? pass->up_scales : NULL, width, hidden, pass->rows, count,
+                         pass->raised);
     for (size_t index = 0; index < count * width; index++)
         pass->gated[index] *= pass->raised[index] / (1 + expf(-pass->gated[index]));
-    mm_reference_product(pass->down, hidden, width, pass->gated, count, pass->rows);
+    if (fp8)
+        mm_reference_quantise_rows(pass->gated, count, width);
+    mm_reference_product(pass->down, fp8 ? pass->down_scales : NULL, hidden, width, pass->gated,
+                         count, pass->rows);
     for (size_t row = 0; row < count; row++) {
         float *sum = &pass->expected[pass->batch_token[row] * hidden];
         for (size_t column = 0; column < hidden; column++)
@@ -113,17 +143,16 @@ static enum mm_status run_expert(struct pass *pass, int expert, int width)
         if (weight == 0)
             continue;
         if (!fetched)
-            MM_TRY(pass->source->expert(pass->source->context, expert, pass->gate, pass->up,
-                                        pass->down));
+            MM_TRY(fetch_expert(pass, expert, (size_t)width));
         fetched = true;
         widen_token(pass, token, pass->batched);
         pass->batch_token[pass->batched] = token;
         pass->batch_weight[pass->batched] = weight;
         if (++pass->batched == BATCH)
-            run_batch(pass, (size_t)width);
+            run_batch(pass, expert, (size_t)width);
     }
     if (pass->batched > 0)
-        run_batch(pass, (size_t)width);
+        run_batch(pass, expert, (size_t)width);
     return MM_OK;
 }
 
@@ -152,6 +181,8 @@ enum mm_status mm_reference_forward(const struct mm_model *model,
     const size_t router_rows = MM_ROUND_UP((size_t)model->experts + 1, MM_REFERENCE_BLOCK);
     const size_t widest_expert = (size_t)MM_MAX(model->intermediate, model->shared_intermediate);
     const size_t width = MM_MAX(widest_expert, router_rows);
+    const size_t blocks =
+        MM_CEIL_DIV(width, MM_REFERENCE_GROUP) * MM_CEIL_DIV(hidden, MM_REFERENCE_GROUP);
     struct pass pass = {
         .model = model,
         .source = weights,
@@ -166,12 +197,16 @@ enum mm_status mm_reference_forward(const struct mm_model *model,
         .gate = calloc(width * hidden, sizeof(mm_bf16)),
         .up = calloc(width * hidden, sizeof(mm_bf16)),
         .down = calloc(width * hidden, sizeof(mm_bf16)),
+        .gate_scales = calloc(blocks, sizeof(float)),
+        .up_scales = calloc(blocks, sizeof(float)),
+        .down_scales = calloc(blocks, sizeof(float)),
         .rows = calloc(BATCH * hidden, sizeof(float)),
         .gated = calloc(BATCH * width, sizeof(float)),
         .raised = calloc(BATCH * width, sizeof(float)),
     };
-    void *const buffers[] = {pass.experts, pass.weights, pass.shared_weights, pass.gate,  pass.up,
-                             pass.down,    pass.rows,    pass.gated,          pass.raised};
+    void *const buffers[] = {pass.experts, pass.weights,     pass.shared_weights, pass.gate,
+                             pass.up,      pass.down,        pass.rows,           pass.gated,
+                             pass.raised,  pass.gate_scales, pass.up_scales,      pass.down_scales};
     bool allocated = true;
     for (size_t index = 0; index < MM_LENGTH(buffers); index++)
         allocated &= buffers[index] != NULL;

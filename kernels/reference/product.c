@@ -1,6 +1,7 @@
 #include "kernels/reference/product.h"
 
 #include "base/parallel.h"
+#include "kernels/reference/quantise.h"
 
 enum {
     LANES = 8,
@@ -14,6 +15,7 @@ typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4
 
 struct product {
     const mm_bf16 *matrix;
+    const float *scales;
     size_t rows, columns;
     const float *in;
     size_t tokens;
@@ -47,6 +49,15 @@ MM_WIDE_VECTORS static void add_panel(const struct product *product, size_t firs
         for (size_t column = 0; column < width; column++)
             panel[row][column] = mm_bf16_to_float(from[column]);
     }
+    for (size_t first = 0; product->scales && first < width; first += MM_REFERENCE_GROUP) {
+        const size_t across = MM_CEIL_DIV(product->columns, MM_REFERENCE_GROUP);
+        const float scale = product->scales[first_row / MM_REFERENCE_GROUP * across +
+                                            (first_column + first) / MM_REFERENCE_GROUP];
+        const size_t end = MM_MIN(width, first + MM_REFERENCE_GROUP);
+        for (size_t row = 0; row < MM_REFERENCE_BLOCK; row++)
+            for (size_t column = first; column < end; column++)
+                panel[row][column] *= scale;
+    }
     for (size_t first = 0; first < product->tokens; first += TILE_TOKENS) {
         const size_t tokens = MM_MIN((size_t)TILE_TOKENS, product->tokens - first);
         const float *in = &product->in[first * product->columns + first_column];
@@ -70,10 +81,10 @@ static void multiply_blocks(void *context, size_t begin, size_t end)
             add_panel(product, block * MM_REFERENCE_BLOCK, column);
 }
 
-void mm_reference_product(const mm_bf16 *matrix, size_t rows, size_t columns, const float *in,
-                          size_t tokens, float *out)
+void mm_reference_product(const mm_bf16 *matrix, const float *scales, size_t rows, size_t columns,
+                          const float *in, size_t tokens, float *out)
 {
-    struct product product = {matrix, rows, columns, in, tokens, out};
+    struct product product = {matrix, scales, rows, columns, in, tokens, out};
     memset(out, 0, tokens * rows * sizeof *out);
     const size_t grain = 1 + TERMS_A_PIECE / (MM_REFERENCE_BLOCK * columns * (tokens + 1));
     mm_parallel_for(rows / MM_REFERENCE_BLOCK, grain, multiply_blocks, &product);

@@ -7,8 +7,8 @@
 
 MM_BEGIN_C
 
-/* The largest relative L2 error of a token that a bfloat16 layer may make. */
-#define MM_BF16_TOLERANCE 0.01
+/* The largest relative L2 error of a token that a layer may make: 0.01, or 0.03 with FP8. */
+double mm_reference_tolerance(const struct mm_model *model);
 
 enum { MM_SHARED_EXPERT = -1 };
 
@@ -41,7 +41,14 @@ struct mm_verdict {
     size_t judged;      /* tokens whose input is finite; the others have no right answer */
 };
 
-/* Fills `expected` (count x hidden). The row of a token whose experts were ill chosen is NaN. */
+/*
+ * Fills `expected` (count x hidden). The row of a token whose experts were ill chosen is NaN.
+ *
+ *     fp8_tokens    routed experts see the token quantised, then rounded to bfloat16
+ *     fp8_experts   all experts see the token, their weights and SwiGLU's result quantised
+ *
+ * The router and the shared gate always see the plain token.
+ */
 enum mm_status mm_reference_forward(const struct mm_model *model,
                                     const struct mm_reference_weights *weights,
                                     const struct mm_reference_tokens *tokens, float *expected);

@@ -249,7 +249,8 @@ enum mm_status rig_check(const struct rig *rig)
     const struct mm_reference_tokens tokens = {rig->total, rig->input, rig->experts,
                                                rig->routing == RIG_BY_MODEL ? NULL : rig->weights};
     struct mm_verdict verdict;
-    return mm_reference_check(&model, &weights, &tokens, rig->output, MM_BF16_TOLERANCE, &verdict);
+    return mm_reference_check(&model, &weights, &tokens, rig->output,
+                              mm_reference_tolerance(&model), &verdict);
 }
 
 long long rig_total(const struct rig *rig, const char *key)

@@ -21,8 +21,8 @@ static enum mm_status run(bool judge, const int32_t *chosen, const float *given)
     assert_ok(mm_weight_source_open(&source, 1, &generated));
     const struct mm_reference_weights fetch = mm_weight_source_for_reference(generated);
     const enum mm_status status =
-        judge ? mm_reference_check(&source.model, &fetch, &tokens, *output, MM_BF16_TOLERANCE,
-                                   &verdict)
+        judge ? mm_reference_check(&source.model, &fetch, &tokens, *output,
+                                   mm_reference_tolerance(&source.model), &verdict)
               : mm_reference_forward(&source.model, &fetch, &tokens, *expected);
     mm_weight_source_close(generated);
     for (size_t token = 0; token < TOKENS && !judge; token++)
@@ -120,7 +120,7 @@ TEST(the_blocked_product_equals_a_plain_one)
     for (int token = 0; token < COUNT; token++)
         for (int column = 0; column < COLUMNS; column++)
             in[token][column] = sinf((float)(token + column * column));
-    mm_reference_product(*matrix, ROWS, COLUMNS, *in, COUNT, *out);
+    mm_reference_product(*matrix, NULL, ROWS, COLUMNS, *in, COUNT, *out);
     for (int token = 0; token < COUNT; token++)
         for (int row = 0; row < ROWS; row++) {
             double sum = 0;

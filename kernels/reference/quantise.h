@@ -1,0 +1,21 @@
+/* The reference's FP8: E4M3 values, held in wider types, and a scale for each group. */
+#ifndef MM_KERNELS_REFERENCE_QUANTISE_H
+#define MM_KERNELS_REFERENCE_QUANTISE_H
+
+#include "base/bf16.h"
+
+enum { MM_REFERENCE_GROUP = 128 };
+
+/* The nearest E4M3 value, ties to even, at most 448 in size. NaN stays. */
+float mm_reference_e4m3(float value);
+
+/*
+ * Replaces each value by its E4M3 value times the scale of its group: consecutive channels of one
+ * row. A NaN or an infinity makes its whole group NaN.
+ */
+void mm_reference_quantise_rows(float *values, size_t rows, size_t columns);
+
+/* Replaces each value by its E4M3 value, and gives the scales of the square blocks, row by row. */
+void mm_reference_quantise_blocks(mm_bf16 *matrix, size_t rows, size_t columns, float *scales);
+
+#endif
