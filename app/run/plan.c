@@ -68,6 +68,11 @@ minimoe_config mm_plan_config(const struct mm_run_plan *plan, int size,
         .timeout_s = options->launch.timeout_s,
         .transport = variant->transport,
         .transport_settings = plan->settings,
+        .main_loop = (minimoe_main_loop)options->main_loop,
+        .waves = options->waves,
+        .communication_sms = options->communication_sms,
+        .dtype = model->fp8_experts ? MINIMOE_DTYPE_FP8 : MINIMOE_DTYPE_BF16,
+        .dispatch_dtype = model->fp8_tokens ? MINIMOE_DTYPE_FP8 : MINIMOE_DTYPE_BF16,
     };
 }
 
@@ -121,6 +126,8 @@ static enum mm_status resolve_model(struct mm_run_plan *plan)
     changed |= override(&model->top_k, options->top_k);
     changed |= override(&model->shared_intermediate, options->shared_intermediate);
     model->shared_gate &= model->shared_intermediate > 0;
+    model->fp8_experts = options->dtype == MINIMOE_DTYPE_FP8;
+    model->fp8_tokens = model->fp8_experts || options->dispatch_dtype == MINIMOE_DTYPE_FP8;
     if (changed) {
         const size_t kept = options->model ? strnlen(source->name, sizeof source->name / 2) : 0;
         snprintf(source->name + kept, sizeof source->name - kept, "%s",
@@ -217,8 +224,6 @@ static enum mm_status add_variant(struct mm_run_plan *plan, const char *transpor
 static enum mm_status resolve_variants(struct mm_run_plan *plan)
 {
     struct mm_run_options *options = &plan->options;
-    if (options->dtype != MM_DTYPE_BF16 || options->dispatch_dtype != MM_DTYPE_BF16)
-        return mm_fail(MM_BAD_INPUT, "this version has no fp8; use bf16");
     if (!options->transports.count)
         options->transports = (struct mm_names){options->output ? 1 : 2, {"gda", "proxy"}};
     plan->settings = mm_setting_options_list(&options->settings);

@@ -5,11 +5,11 @@
 #include "app/launch/launch.h"
 #include "app/report.h"
 
-/* In the order of minimoe_kernel, and of minimoe_mode. */
+/* In the order of the library's enums. */
 #define MM_KERNEL_CHOICES "fused|split|cublas"
 #define MM_MODE_CHOICES "auto|latency|throughput"
-
-enum { MM_DTYPE_BF16, MM_DTYPE_FP8 };
+#define MM_DTYPE_CHOICES "bf16|fp8"
+#define MM_MAIN_LOOP_CHOICES "auto|wgmma|mma"
 
 struct mm_run_options {
     const char *model;
@@ -22,7 +22,7 @@ struct mm_run_options {
 
     struct mm_launch_options launch;
     struct mm_names transports, kernels;
-    int dtype, dispatch_dtype, mode, sms;
+    int dtype, dispatch_dtype, mode, main_loop, waves, sms, communication_sms;
     const char *placement;
     int redundant_experts;
     struct mm_setting_options settings;

@@ -31,6 +31,11 @@ static const struct mm_column memory_columns[] = {
     {0},
 };
 
+static const char *dtype_name(bool fp8)
+{
+    return fp8 ? "fp8" : "bf16";
+}
+
 static void report_model(const struct mm_model_source *source, struct mm_report *report)
 {
     const struct mm_model *model = &source->model;
@@ -71,12 +76,16 @@ void mm_summary_open_report(const struct mm_run_plan *plan, struct mm_report *re
                   mm_device_name(options->launch.device), plan->ranks,
                   mm_routing_description(plan->routing), mm_map_policy_name(plan->placement),
                   options->iters);
+    MM_REPORT_SAY(report, "dtypes: %s experts, %s dispatch",
+                  dtype_name(plan->source.model.fp8_experts),
+                  dtype_name(plan->source.model.fp8_tokens));
 }
 
 json_t *mm_summary_of_case(const struct mm_run_plan *plan, int size,
                            const struct mm_variant *variant)
 {
     const struct mm_run_options *options = &plan->options;
+    const struct mm_model *model = &plan->source.model;
     json_t *rank_tokens = json_array();
     for (int rank = 0; rank < plan->ranks; rank++)
         json_array_append_new(rank_tokens, json_integer(mm_plan_tokens(plan, size, rank)));
@@ -85,8 +94,10 @@ json_t *mm_summary_of_case(const struct mm_run_plan *plan, int size,
                   variant->transport, "device", mm_device_name(options->launch.device), "kernel",
                   variant->kernel_name, "ranks", plan->ranks, "rank_tokens", rank_tokens, "tokens",
                   (json_int_t)mm_plan_all_tokens(plan, size));
-    json_object_update_new(fields, json_pack("{ss ss so ss si so}", "dtype", "bf16",
-                                             "dispatch_dtype", "bf16", "routing",
+    json_object_update_new(fields, json_pack("{ss ss si}", "dtype", dtype_name(model->fp8_experts),
+                                             "dispatch_dtype", dtype_name(model->fp8_tokens),
+                                             "comm_sms", options->communication_sms));
+    json_object_update_new(fields, json_pack("{so ss si so}", "routing",
                                              mm_json_text(mm_routing_description(plan->routing)),
                                              "placement", mm_map_policy_name(plan->placement),
                                              "redundant_experts", options->redundant_experts,
