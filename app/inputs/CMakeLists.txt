@@ -11,8 +11,8 @@ endforeach()
 file(CONFIGURE OUTPUT presets.inc CONTENT "${presets}")
 
 add_library(mm_inputs STATIC
-    checkpoint.c config.c expert_map.c families.c generate.c model_source.c routing.c routing_csv.c
-    routing_file.c routing_json.c routing_save.c safetensors.c text.c tokens.c weight_files.c
-    weight_source.c)
+    checkpoint.c config.c dequantise.c expert_map.c families.c generate.c model_source.c routing.c
+    routing_csv.c routing_file.c routing_json.c routing_save.c safetensors.c text.c tokens.c
+    weight_files.c weight_source.c)
 target_include_directories(mm_inputs PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(mm_inputs PUBLIC mm_dispatch)

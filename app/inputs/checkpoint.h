@@ -4,6 +4,8 @@
 
 #include "app/inputs/safetensors.h"
 
+enum { MM_TENSOR_NAME_BYTES = 192 }; /* of the names that are asked for */
+
 struct mm_checkpoint;
 
 enum mm_status mm_checkpoint_open(const char *folder, struct mm_checkpoint **checkpoint);

@@ -2,6 +2,7 @@
 
 #include "app/inputs/families.h"
 #include "app/inputs/text.h"
+#include "base/fp8.h"
 
 #include <ctype.h>
 #include <float.h>
@@ -236,6 +237,24 @@ static const char *difference_from_ours(const struct config *config, const struc
     return NULL;
 }
 
+static enum mm_status check_quantisation(const struct config *config)
+{
+    json_t *scheme = mm_json_member(config->keys, "quantization_config");
+    if (!scheme && !(scheme = mm_json_member(config->root, "quantization_config")))
+        return MM_OK;
+    const char *method = get_text(scheme, KEYS("quant_method"), "method unknown");
+    const bool fp8 = strcasecmp(method, "fp8") == 0;
+    json_t *side = sole_value(mm_json_member(scheme, "weight_block_size"));
+    if (!fp8 || json_number_value(side) != MM_FP8_GROUP)
+        return mm_fail(
+            MM_BAD_INPUT,
+            "the checkpoint is quantised (%.40s%s); use one in bf16, float16, float32 or "
+            "FP8 with 128 x 128 blocks, or --model %s for its shapes with generated weights",
+            method, fp8 ? ", with another weight_block_size" : "", config->path);
+    add_note(config, "the checkpoint's FP8 weights are scaled and rounded to bf16 as they load");
+    return MM_OK;
+}
+
 static enum mm_status check_maths(const struct config *config, const struct mm_family *family)
 {
     const char *difference = difference_from_ours(config, family);
@@ -250,14 +269,7 @@ static enum mm_status check_maths(const struct config *config, const struct mm_f
                        "a %.40s checkpoint cannot run, as that model %s; use --model %s for its "
                        "shapes with generated weights",
                        config->model_type, difference, config->path);
-    json_t *quantization = mm_json_member(config->keys, "quantization_config");
-    if (quantization || (quantization = mm_json_member(config->root, "quantization_config")))
-        return mm_fail(MM_BAD_INPUT,
-                       "the checkpoint is quantised (%.40s); use a bf16, float16 or float32 one, "
-                       "or --model %s for its shapes with generated weights",
-                       get_text(quantization, KEYS("quant_method"), "method unknown"),
-                       config->path);
-    return MM_OK;
+    return check_quantisation(config);
 }
 
 enum mm_status mm_config_parse(json_t *root, const char *path, int layer,

@@ -12,7 +12,7 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "values are read as they lie in the file");
 
-enum { CHUNK_VALUES = 8192 };
+enum { CHUNK_VALUES = 8192, SHAPE_BYTES = 24 * MM_MAX_AXES };
 
 enum encoding { UNREADABLE, BF16, F16, F32 };
 
@@ -77,17 +77,18 @@ static const char *describe_tensor(json_t *entry, uint64_t data_begin, struct mm
         return "an unknown dtype";
     json_t *shape = json_object_get(entry, "shape"), *span = json_object_get(entry, "data_offsets");
     uint64_t offsets[2] = {0}, bits;
-    if (!get_sizes(shape, MM_MAX_AXES, tensor->shape))
+    if (!get_sizes(shape, MM_MAX_AXES, tensor->shape.sizes))
         return "a malformed shape";
     if (!get_sizes(span, 2, offsets) || json_array_size(span) != 2 || offsets[0] > offsets[1])
         return "malformed data_offsets";
-    tensor->axes = (int)json_array_size(shape);
+    tensor->shape.axes = (int)json_array_size(shape);
     tensor->begin = data_begin + offsets[0];
     tensor->end = data_begin + offsets[1];
     tensor->values = 1;
     bool overflow = false;
-    for (int axis = 0; axis < tensor->axes; axis++)
-        overflow |= __builtin_mul_overflow(tensor->values, tensor->shape[axis], &tensor->values);
+    for (int axis = 0; axis < tensor->shape.axes; axis++)
+        overflow |=
+            __builtin_mul_overflow(tensor->values, tensor->shape.sizes[axis], &tensor->values);
     overflow |= __builtin_mul_overflow(tensor->values, tensor->dtype->bits, &bits);
     if (overflow || bits % 8 != 0 || bits / 8 != offsets[1] - offsets[0])
         return "a shape that disagrees with its data_offsets";
@@ -221,6 +222,44 @@ const struct mm_tensor *mm_safetensors_find(const struct mm_safetensors *file, c
 {
     const struct mm_tensor key = {.name = name};
     return bsearch(&key, file->tensors, file->count, sizeof key, by_name);
+}
+
+bool mm_tensor_has_shape(const struct mm_tensor *tensor, struct mm_shape shape)
+{
+    return tensor->shape.axes == shape.axes &&
+           memcmp(tensor->shape.sizes, shape.sizes, (size_t)shape.axes * sizeof *shape.sizes) == 0;
+}
+
+static const char *format_shape(const struct mm_shape *shape, char *text)
+{
+    text[0] = '\0';
+    for (int axis = 0, used = 0; axis < shape->axes; axis++)
+        used += snprintf(&text[used], (size_t)(SHAPE_BYTES - used), "%s%" PRIu64, axis ? ", " : "",
+                         shape->sizes[axis]);
+    return text;
+}
+
+enum mm_status mm_tensor_check_shape(const struct mm_tensor *tensor, struct mm_shape shape,
+                                     const char *remedy)
+{
+    char found[SHAPE_BYTES], wanted[SHAPE_BYTES];
+    if (mm_tensor_has_shape(tensor, shape))
+        return MM_OK;
+    return mm_fail(MM_BAD_INPUT, "%s: tensor %s is [%s] and the model needs [%s]; %s", tensor->path,
+                   tensor->name, format_shape(&tensor->shape, found), format_shape(&shape, wanted),
+                   remedy);
+}
+
+bool mm_tensor_is_fp8(const struct mm_tensor *tensor)
+{
+    return strcmp(tensor->dtype->name, "F8_E4M3") == 0;
+}
+
+enum mm_status mm_tensor_read_fp8(const struct mm_tensor *tensor, uint64_t first, uint64_t count,
+                                  mm_fp8 *values)
+{
+    assert(mm_tensor_is_fp8(tensor) && first + count <= tensor->values);
+    return read_bytes(tensor->descriptor, tensor->path, tensor->begin + first, count, values);
 }
 
 static enum mm_status read_stored(const struct mm_tensor *tensor, uint64_t first, uint64_t count,

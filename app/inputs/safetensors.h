@@ -2,8 +2,8 @@
 #ifndef MM_APP_INPUTS_SAFETENSORS_H
 #define MM_APP_INPUTS_SAFETENSORS_H
 
-#include "base/bf16.h"
 #include "base/error.h"
+#include "base/fp8.h"
 
 #include <stdio.h>
 
@@ -11,13 +11,17 @@ enum { MM_MAX_HEADER_BYTES = 100000000, MM_MAX_AXES = 8 };
 
 struct mm_safetensors;
 
+struct mm_shape {
+    int axes;
+    uint64_t sizes[MM_MAX_AXES];
+};
+
 /* Lives as long as its file is open. */
 struct mm_tensor {
     const char *path;
     const char *name;
     const struct mm_dtype *dtype;
-    int axes;
-    uint64_t shape[MM_MAX_AXES];
+    struct mm_shape shape;
     uint64_t values;
     int descriptor;
     uint64_t begin, end; /* bytes of the file */
@@ -31,11 +35,20 @@ void mm_safetensors_close(struct mm_safetensors *file);
 const struct mm_tensor *mm_safetensors_at(const struct mm_safetensors *file, size_t index);
 const struct mm_tensor *mm_safetensors_find(const struct mm_safetensors *file, const char *name);
 
+bool mm_tensor_has_shape(const struct mm_tensor *tensor, struct mm_shape shape);
+enum mm_status mm_tensor_check_shape(const struct mm_tensor *tensor, struct mm_shape shape,
+                                     const char *remedy);
+
 /* `count` values from `first` on, of a BF16, F16 or F32 tensor. */
 enum mm_status mm_tensor_read_float(const struct mm_tensor *tensor, uint64_t first, uint64_t count,
                                     float *values);
 enum mm_status mm_tensor_read_bf16(const struct mm_tensor *tensor, uint64_t first, uint64_t count,
                                    mm_bf16 *values);
+
+/* F8_E4M3, which means nothing without its scales, so the two readers above refuse it. */
+bool mm_tensor_is_fp8(const struct mm_tensor *tensor);
+enum mm_status mm_tensor_read_fp8(const struct mm_tensor *tensor, uint64_t first, uint64_t count,
+                                  mm_fp8 *values);
 
 /* A file of one matrix, whose name needs no escaping. */
 enum mm_status mm_safetensors_write(FILE *file, const char *name, const mm_bf16 *values,

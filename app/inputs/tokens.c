@@ -22,7 +22,7 @@ static enum mm_status read_rows(const struct mm_safetensors *file, const char *p
     if (!tensor)
         return mm_fail(MM_BAD_INPUT, "%s has no tensor " TENSOR "; save the tokens by that name",
                        path);
-    const uint64_t width = tensor->axes > 0 ? tensor->shape[tensor->axes - 1] : 1;
+    const uint64_t width = tensor->shape.axes > 0 ? tensor->shape.sizes[tensor->shape.axes - 1] : 1;
     if (width != (uint64_t)hidden)
         return mm_fail(MM_BAD_INPUT,
                        "the tokens in %s are %" PRIu64

@@ -1,12 +1,10 @@
 #include "app/inputs/weight_files.h"
 
+#include "app/inputs/dequantise.h"
 #include "app/inputs/text.h"
 #include "kernels/reference/reference.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-
-enum { NAME_BYTES = 192, SHAPE_BYTES = 24 * MM_MAX_AXES };
 
 /* Each list ends with NULL. */
 static const char *const stacks[] = {"model.layers", "model.language_model.layers",
@@ -29,14 +27,9 @@ static const struct mm_expert_layout {
     {"input_linear.weight", NULL, "output_linear.weight"},
 };
 
-struct shape {
-    int axes;
-    uint64_t sizes[3];
-};
-
 static bool has(const struct mm_weight_files *files, const char *part, const char *leaf)
 {
-    char name[NAME_BYTES];
+    char name[MM_TENSOR_NAME_BYTES];
     snprintf(name, sizeof name, "%s%s%s", files->block, part, leaf);
     return mm_checkpoint_has(files->checkpoint, name);
 }
@@ -52,36 +45,15 @@ static const char *first_present(const struct mm_weight_files *files, const char
 static enum mm_status find(const struct mm_weight_files *files, const char *part, const char *leaf,
                            const struct mm_tensor **tensor)
 {
-    char name[NAME_BYTES];
+    char name[MM_TENSOR_NAME_BYTES];
     snprintf(name, sizeof name, "%s%s%s", files->block, part, leaf);
     return mm_checkpoint_tensor(files->checkpoint, name, tensor);
 }
 
-static bool has_shape(const struct mm_tensor *tensor, struct shape shape)
+static enum mm_status check_shape(const struct mm_tensor *tensor, struct mm_shape shape)
 {
-    return tensor->axes == shape.axes &&
-           memcmp(tensor->shape, shape.sizes, (size_t)shape.axes * sizeof *shape.sizes) == 0;
-}
-
-static const char *format_shape(int axes, const uint64_t *sizes, char *text)
-{
-    text[0] = '\0';
-    for (int axis = 0, used = 0; axis < axes; axis++)
-        used += snprintf(&text[used], (size_t)(SHAPE_BYTES - used), "%s%" PRIu64, axis ? ", " : "",
-                         sizes[axis]);
-    return text;
-}
-
-static enum mm_status check_shape(const struct mm_tensor *tensor, struct shape shape)
-{
-    char found[SHAPE_BYTES], wanted[SHAPE_BYTES];
-    if (has_shape(tensor, shape))
-        return MM_OK;
-    return mm_fail(MM_BAD_INPUT,
-                   "%s: tensor %s is [%s] and the model needs [%s]; use the checkpoint's own "
-                   "config.json, and override no size",
-                   tensor->path, tensor->name, format_shape(tensor->axes, tensor->shape, found),
-                   format_shape(shape.axes, shape.sizes, wanted));
+    return mm_tensor_check_shape(tensor, shape,
+                                 "use the checkpoint's own config.json, and override no size");
 }
 
 static enum mm_status read_matrix(const struct mm_weight_files *files, const char *part,
@@ -90,8 +62,8 @@ static enum mm_status read_matrix(const struct mm_weight_files *files, const cha
 {
     const struct mm_tensor *tensor;
     MM_TRY(find(files, part, leaf, &tensor));
-    MM_TRY(check_shape(tensor, (struct shape){2, {rows, columns}}));
-    return mm_tensor_read_bf16(tensor, 0, tensor->values, values);
+    MM_TRY(check_shape(tensor, (struct mm_shape){2, {rows, columns}}));
+    return mm_dequantise(files->checkpoint, tensor, 0, tensor->values, values);
 }
 
 static enum mm_status read_separate(const struct mm_weight_files *files, const char *part,
@@ -105,14 +77,15 @@ static enum mm_status read_separate(const struct mm_weight_files *files, const c
 }
 
 /* The matrix's columns lie in the file as rows, `stride` values apart. */
-static enum mm_status read_transposed(const struct mm_tensor *tensor, uint64_t first,
+static enum mm_status read_transposed(const struct mm_weight_files *files,
+                                      const struct mm_tensor *tensor, uint64_t first,
                                       uint64_t stride, uint64_t rows, uint64_t columns,
                                       mm_bf16 *values)
 {
     mm_bf16 *line = calloc(rows, sizeof *line);
     enum mm_status status = line ? MM_OK : mm_no_memory_for(tensor->name);
     for (uint64_t column = 0; line && status == MM_OK && column < columns; column++) {
-        status = mm_tensor_read_bf16(tensor, first + column * stride, rows, line);
+        status = mm_dequantise(files->checkpoint, tensor, first + column * stride, rows, line);
         for (uint64_t row = 0; row < rows; row++)
             values[row * columns + column] = line[row];
     }
@@ -129,17 +102,17 @@ static enum mm_status read_stacked(const struct mm_weight_files *files, uint64_t
     MM_TRY(find(files, "", files->layout->gate, &in));
     MM_TRY(find(files, "", files->layout->down, &out));
     /* The two cannot both be square, so together their shapes tell the orientation. */
-    if (has_shape(in, (struct shape){3, {experts, hidden, 2 * width}}) &&
-        has_shape(out, (struct shape){3, {experts, width, hidden}})) {
-        MM_TRY(read_transposed(in, 2 * expert * size, 2 * width, width, hidden, gate));
-        MM_TRY(read_transposed(in, 2 * expert * size + width, 2 * width, width, hidden, up));
-        return read_transposed(out, expert * size, hidden, hidden, width, down);
+    if (mm_tensor_has_shape(in, (struct mm_shape){3, {experts, hidden, 2 * width}}) &&
+        mm_tensor_has_shape(out, (struct mm_shape){3, {experts, width, hidden}})) {
+        MM_TRY(read_transposed(files, in, 2 * expert * size, 2 * width, width, hidden, gate));
+        MM_TRY(read_transposed(files, in, 2 * expert * size + width, 2 * width, width, hidden, up));
+        return read_transposed(files, out, expert * size, hidden, hidden, width, down);
     }
-    MM_TRY(check_shape(in, (struct shape){3, {experts, 2 * width, hidden}}));
-    MM_TRY(check_shape(out, (struct shape){3, {experts, hidden, width}}));
-    MM_TRY(mm_tensor_read_bf16(in, 2 * expert * size, size, gate));
-    MM_TRY(mm_tensor_read_bf16(in, (2 * expert + 1) * size, size, up));
-    return mm_tensor_read_bf16(out, expert * size, size, down);
+    MM_TRY(check_shape(in, (struct mm_shape){3, {experts, 2 * width, hidden}}));
+    MM_TRY(check_shape(out, (struct mm_shape){3, {experts, hidden, width}}));
+    MM_TRY(mm_dequantise(files->checkpoint, in, 2 * expert * size, size, gate));
+    MM_TRY(mm_dequantise(files->checkpoint, in, (2 * expert + 1) * size, size, up));
+    return mm_dequantise(files->checkpoint, out, expert * size, size, down);
 }
 
 enum mm_status mm_weight_files_expert(const struct mm_weight_files *files, int expert,
@@ -167,7 +140,7 @@ enum mm_status mm_weight_files_router(const struct mm_weight_files *files, mm_bf
         return MM_OK;
     const struct mm_tensor *tensor;
     MM_TRY(find(files, "", files->bias, &tensor));
-    MM_TRY(check_shape(tensor, (struct shape){1, {experts}}));
+    MM_TRY(check_shape(tensor, (struct mm_shape){1, {experts}}));
     return mm_tensor_read_float(tensor, 0, experts, bias);
 }
 
@@ -229,5 +202,6 @@ enum mm_status mm_weight_files_open(const struct mm_model_source *source,
     const struct mm_tensor *router;
     MM_TRY(find(files, "", files->router, &router));
     return check_shape(
-        router, (struct shape){2, {(uint64_t)files->model.experts, (uint64_t)files->model.hidden}});
+        router,
+        (struct mm_shape){2, {(uint64_t)files->model.experts, (uint64_t)files->model.hidden}});
 }

@@ -1,11 +1,11 @@
-find_package(Python3 3.8 COMPONENTS Interpreter)
+find_package(Python3 3.9 COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
     message(STATUS "miniMoE: there is no Python 3, so the command-line tests are left out")
     return()
 endif()
 
 set(cli ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/main.py $<TARGET_FILE:minimoe>)
-foreach(suite options results workloads faults random)
+foreach(suite options results workloads faults random fp8_checkpoints)
     add_test(NAME cli_${suite} COMMAND ${cli} cpu test_${suite})
     set_tests_properties(cli_${suite} PROPERTIES TIMEOUT 600)
 endforeach()

@@ -9,6 +9,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 TRANSPORTS = ("gda", "proxy", "p2p")
@@ -71,11 +72,25 @@ def run(*options, processes=0, environment=None):
     return finish(start([*launcher(processes), *command(*options)], environment))
 
 
+class Tensor(NamedTuple):
+    dtype: str
+    shape: list[int]
+    data: bytes
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    entries, end = {}, 0
+    for name, (dtype, shape, data) in tensors.items():
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + len(data)]}
+        end += len(data)
+    header = json.dumps(entries).encode()
+    content = b"".join(tensor.data for tensor in tensors.values())
+    path.write_bytes(struct.pack("<Q", len(header)) + header + content)
+
+
 def write_tokens(path, rows):
     data = b"".join(struct.pack(f"<{len(row)}f", *row) for row in rows)
-    tensor = {"dtype": "F32", "shape": [len(rows), len(rows[0])], "data_offsets": [0, len(data)]}
-    header = json.dumps({"hidden_states": tensor}).encode()
-    path.write_bytes(struct.pack("<Q", len(header)) + header + data)
+    write_tensors(path, {"hidden_states": Tensor("F32", [len(rows), len(rows[0])], data)})
 
 
 def read_tokens(path):

@@ -145,7 +145,7 @@ TEST(stacked_experts_may_be_transposed)
         "gate.weight\":{\"dtype\":\"BF16\",\"shape\":[2,32],\"data_offsets\":[0,128]}," BLOCK
         "experts.gate_up_proj\":{\"dtype\":\"BF16\",\"shape\":[2,32,32],\"data_offsets\":[128,4224]"
         "}," BLOCK "experts.down_proj\":{\"dtype\":\"BF16\",\"shape\":[2,16,32],\"data_offsets\":["
-                   "4224,6272]}}";
+        "4224,6272]}}";
     memset(file.header, ' ', sizeof file.header);
     memcpy(file.header, header, sizeof header - 1);
     mm_tokens_generate(1, 0, 0, HIDDEN, 2 * WIDTH, *file.gate_up[1]);

@@ -71,7 +71,9 @@ TEST(checkpoints_of_other_maths_are_refused_by_name)
         {"{\"model_type\":\"phimoe\"," SHAPES "}", "a phimoe checkpoint"},
         {"{\"model_type\":\"deepseek_v4\"," SHAPES "}", "a deepseek_v4 checkpoint"},
         {"{\"hidden_act\":\"gelu\"," SHAPES "}", "other than SiLU"},
-        {"{\"quantization_config\":{\"quant_method\":\"fp8\"}," SHAPES "}", "quantised (fp8)"},
+        {"{\"quantization_config\":{\"quant_method\":\"fp8\"}," SHAPES "}",
+         "another weight_block_size"},
+        {"{\"quantization_config\":{\"quant_method\":\"awq\"}," SHAPES "}", "quantised (awq)"},
     };
     for (size_t index = 0; index < MM_LENGTH(cases); index++) {
         assert_ok(mm_model_source_load(save_text("config.json", cases[index][0]), 0, &source));
