@@ -2,6 +2,7 @@ add_subdirectory(inputs)
 
 add_executable(minimoe
     main.c option_values.c options.c progress.c report.c system.c
+    doctor/doctor.c doctor/host.c doctor/trial.c
     launch/host.c launch/job.c launch/launch.c launch/processes.c launch/ranks.c launch/seat.c
     launch/together.c
     run/experts.c run/loop.c run/payloads.c run/plan.c run/record.c run/result.c run/run.c

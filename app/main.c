@@ -1,3 +1,4 @@
+#include "app/doctor/doctor.h"
 #include "app/launch/job.h"
 #include "app/launch/together.h"
 #include "app/run/run.h"
@@ -12,6 +13,7 @@ static const struct command {
     enum mm_status (*run)(int argc, char **argv);
 } commands[] = {
     {"run", "Time and verify one MoE layer", mm_run_command},
+    {"doctor", "Say which transports can run here, and what the others lack", mm_doctor_command},
 };
 
 static void print_help(void)

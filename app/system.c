@@ -1,6 +1,7 @@
 #include "app/system.h"
 
 #include "app/launch/processes.h"
+#include "transport/collective/nccl.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -18,6 +19,13 @@ static json_t *cuda_version(int version)
     return version ? json_sprintf("%d.%d", version / 1000, version % 1000 / 10) : json_null();
 }
 
+static json_t *nccl_version(void)
+{
+    const int version = mm_nccl_version();
+    return version ? json_sprintf("%d.%d.%d", version / 10000, version / 100 % 100, version % 100)
+                   : json_null();
+}
+
 static json_t *versions(void)
 {
     int driver = 0;
@@ -26,17 +34,20 @@ static json_t *versions(void)
 #endif
     struct utsname system = {0};
     uname(&system);
-    return json_pack("{ss ss so so so so}", "minimoe", MM_VERSION, "compiler", MM_COMPILER, "cuda",
-                     cuda_version(CUDART_VERSION), "cuda_driver", cuda_version(driver), "mpi",
-                     mm_json_text(mm_processes()->library), "linux", mm_json_text(system.release));
+    return json_pack("{ss ss so so so so so}", "minimoe", MM_VERSION, "compiler", MM_COMPILER,
+                     "cuda", cuda_version(CUDART_VERSION), "cuda_driver", cuda_version(driver),
+                     "nccl", nccl_version(), "mpi", mm_json_text(mm_processes()->library), "linux",
+                     mm_json_text(system.release));
 }
 
 void mm_system_version_line(char *line, size_t size)
 {
-    json_t *cuda = cuda_version(CUDART_VERSION);
-    snprintf(line, size, "minimoe %s (CUDA %s, %s)", MM_VERSION,
-             json_is_string(cuda) ? json_string_value(cuda) : "left out", mm_processes()->library);
+    json_t *cuda = cuda_version(CUDART_VERSION), *nccl = nccl_version();
+    snprintf(line, size, "minimoe %s (CUDA %s, NCCL %s, %s)", MM_VERSION,
+             json_is_string(cuda) ? json_string_value(cuda) : "left out",
+             json_is_string(nccl) ? json_string_value(nccl) : "left out", mm_processes()->library);
     json_decref(cuda);
+    json_decref(nccl);
 }
 
 void mm_system_report_job(struct mm_report *report)
@@ -85,6 +96,10 @@ void mm_system_report_seats(struct mm_report *report, const struct mm_seat *seat
         MM_REPORT_SAY(report, "rank %d: %s, pid %d, CPUs %s%s", rank, seat->host, seat->pid,
                       seat->cpus, gpu);
         json_array_append_new(records, seat_json(seat, rank));
+        if (seat->far_from_gpu)
+            mm_report_warn(report,
+                           "a rank is bound to CPUs that are far from its GPU; leave it "
+                           "unbound, as with mpirun --bind-to none or srun --cpu-bind=none");
         if (seat->cpu_count == 1 && mm_processes()->launched)
             mm_report_warn(report, "a process is bound to one CPU, where its threads take turns; "
                                    "give it more, as with mpirun --bind-to none or srun -c 4");

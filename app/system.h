@@ -5,7 +5,7 @@
 #include "app/launch/seat.h"
 #include "app/report.h"
 
-/* Such as "minimoe 0.1.0 (CUDA 13.0, Open MPI v4.1.4)". */
+/* Such as "minimoe 0.1.0 (CUDA 13.0, NCCL 2.28.9, Open MPI v4.1.4)". */
 void mm_system_version_line(char *line, size_t size);
 
 /* The versions and the launcher, then a line for each rank. */

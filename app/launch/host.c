@@ -1,51 +1,46 @@
 #include "app/launch/host.h"
 
+#include "transport/topology.h"
+
 #include <hwloc.h>
-#include <hwloc/glibc-sched.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-void mm_host_widen_default_binding(void)
+static bool binding_is_open_mpis_default(void)
 {
-    if (!getenv("OMPI_COMM_WORLD_SIZE") || getenv("OMPI_MCA_hwloc_base_binding_policy") ||
-        getenv("OMPI_MCA_hwloc_base_cpu_list") || getenv("OMPI_MCA_orte_rankfile"))
-        return;
-    hwloc_topology_t topology;
-    if (hwloc_topology_init(&topology) != 0)
-        return;
+    static const char *const requests[] = {"OMPI_MCA_hwloc_base_binding_policy",
+                                           "OMPI_MCA_hwloc_base_cpu_list",
+                                           "OMPI_MCA_hwloc_base_cpu_set",
+                                           "OMPI_MCA_rmaps_base_mapping_policy",
+                                           "OMPI_MCA_orte_rankfile",
+                                           "OMPI_MCA_rmaps_rank_file_path"};
+    for (size_t i = 0; i < MM_LENGTH(requests); i++)
+        if (getenv(requests[i]))
+            return false;
+    return getenv("OMPI_COMM_WORLD_SIZE");
+}
+
+void mm_host_widen_default_binding(bool for_gpus)
+{
+    hwloc_topology_t topology = binding_is_open_mpis_default() ? mm_topology() : NULL;
     hwloc_bitmap_t bound = hwloc_bitmap_alloc();
-    if (bound && hwloc_topology_load(topology) == 0 &&
-        hwloc_get_cpubind(topology, bound, HWLOC_CPUBIND_THREAD) == 0) {
+    if (topology && bound && hwloc_get_cpubind(topology, bound, HWLOC_CPUBIND_THREAD) == 0) {
         hwloc_obj_t core =
             hwloc_get_next_obj_covering_cpuset_by_type(topology, bound, HWLOC_OBJ_CORE, NULL);
-        hwloc_obj_t package =
-            core ? hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_PACKAGE, core) : NULL;
-        if (package && hwloc_bitmap_isincluded(bound, core->cpuset))
-            hwloc_set_cpubind(topology, package->cpuset, HWLOC_CPUBIND_PROCESS);
+        /* Without this mark the binding may be someone else's, such as taskset's. */
+        const bool whole_host = for_gpus && getenv("OMPI_MCA_orte_bound_at_launch");
+        hwloc_obj_t wider = whole_host ? hwloc_get_root_obj(topology) : NULL;
+        if (!wider && core && hwloc_bitmap_isincluded(bound, core->cpuset))
+            wider = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_PACKAGE, core);
+        if (wider)
+            hwloc_set_cpubind(topology, wider->cpuset, HWLOC_CPUBIND_PROCESS);
     }
     hwloc_bitmap_free(bound);
-    hwloc_topology_destroy(topology);
 }
 
-int mm_host_cpus(char *list, size_t size)
-{
-    cpu_set_t allowed;
-    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    if (!cpus || sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
-        hwloc_bitmap_free(cpus);
-        snprintf(list, size, "unknown");
-        return INT_MAX;
-    }
-    hwloc_cpuset_from_glibc_sched_affinity(NULL, cpus, &allowed, sizeof allowed);
-    hwloc_bitmap_list_snprintf(list, size, cpus);
-    hwloc_bitmap_free(cpus);
-    return CPU_COUNT(&allowed);
-}
-
-/* What follows `start` on the first line that begins so, or "". */
-static void read_after(const char *path, const char *start, char *rest, size_t size)
+void mm_host_read_after(const char *path, const char *start, char *rest, size_t size)
 {
     char line[PATH_MAX];
     FILE *file = fopen(path, "r");
@@ -62,7 +57,7 @@ static void read_after(const char *path, const char *start, char *rest, size_t s
 static uint64_t read_limit(const char *path, const char *start, uint64_t unit)
 {
     char text[64], *end;
-    read_after(path, start, text, sizeof text);
+    mm_host_read_after(path, start, text, sizeof text);
     const uint64_t value = strtoull(text, &end, 10);
     return end == text ? UINT64_MAX : value * unit;
 }
@@ -71,7 +66,7 @@ uint64_t mm_host_available_bytes(void)
 {
     uint64_t available = read_limit("/proc/meminfo", "MemAvailable:", 1024);
     char group[PATH_MAX], path[PATH_MAX + 32];
-    read_after("/proc/self/cgroup", "0::", group, sizeof group);
+    mm_host_read_after("/proc/self/cgroup", "0::", group, sizeof group);
     for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
         *end = '\0';
         snprintf(path, sizeof path, "/sys/fs/cgroup%s/memory.max", group);

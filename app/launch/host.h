@@ -6,13 +6,14 @@
 
 /*
  * Unless told otherwise, Open MPI binds each process of a small job to one core, where its ranks,
- * proxy workers and software NICs would take turns. This widens that binding to the core's package.
- * Call it before starting those threads.
+ * proxy workers and software NICs would take turns, and those of a large job to packages in turn,
+ * wherever their GPUs are. This widens such a binding to the package, or with `for_gpus` to the
+ * host. Call it before starting those threads.
  */
-void mm_host_widen_default_binding(void);
+void mm_host_widen_default_binding(bool for_gpus);
 
-/* Such as "0-15,32". Returns how many there are. */
-int mm_host_cpus(char *list, size_t size);
+/* What follows `start` on the file's first line that begins so, or "". */
+void mm_host_read_after(const char *path, const char *start, char *rest, size_t size);
 
 /* What the kernel could give without swapping, within the limit of this process's cgroups. */
 uint64_t mm_host_available_bytes(void);

@@ -38,12 +38,12 @@ static int default_ranks(enum mm_device_kind device, int gpus)
 enum mm_status mm_launch_resolve(struct mm_launch_options *launch, bool on_paper)
 {
     int gpus = 0;
-    mm_host_widen_default_binding();
     if (launch->device_choice != CHOICE_CPU && mm_gpu_count(&gpus) != MM_OK &&
         launch->device_choice == CHOICE_CUDA && !on_paper)
         return MM_UNAVAILABLE;
     launch->device =
         gpus > 0 || launch->device_choice == CHOICE_CUDA ? MM_DEVICE_CUDA : MM_DEVICE_CPU;
+    mm_host_widen_default_binding(gpus > 0);
     MM_TRY(mm_require_same("having a GPU", &launch->device, sizeof launch->device));
 
     const int processes = mm_processes()->count;

@@ -132,6 +132,15 @@ void mm_transfer_gather(struct mm_transfer *transfer, void *items, size_t item_b
     pthread_mutex_unlock(&mpi_lock);
 }
 
+void mm_transfer_all_to_all(struct mm_transfer *transfer, const void *send, const int *send_bytes,
+                            void *receive, const int *receive_bytes, const int *places)
+{
+    MPI_Request *request = next_request(transfer);
+    if (request)
+        SERIALIZED(MPI_Ialltoallv(send, send_bytes, places, MPI_BYTE, receive, receive_bytes,
+                                  places, MPI_BYTE, MPI_COMM_WORLD, request));
+}
+
 bool mm_transfer_done(struct mm_transfer *transfer)
 {
     int done = 1;

@@ -34,6 +34,9 @@ void mm_transfer_receive(struct mm_transfer *transfer, int process, void *data, 
 /* Collective and in place: process p brings counts[p] items, from item firsts[p] on. */
 void mm_transfer_gather(struct mm_transfer *transfer, void *items, size_t item_bytes,
                         const int *firsts, const int *counts);
+/* Collective. Block p of each buffer starts at places[p]. The arrays must outlast the transfer. */
+void mm_transfer_all_to_all(struct mm_transfer *transfer, const void *send, const int *send_bytes,
+                            void *receive, const int *receive_bytes, const int *places);
 bool mm_transfer_done(struct mm_transfer *transfer);
 void mm_transfer_free(struct mm_transfer *transfer);
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -40,6 +41,14 @@ struct mm_team {
     int arrived;
     uint64_t meetings; /* that are over */
 };
+
+minimoe_group mm_rank_library_group(const struct mm_rank *rank)
+{
+    const struct mm_group *group = &rank->group;
+    return (minimoe_group){sizeof(minimoe_group),   group->rank,       group->size,
+                           group->context,          group->all_gather, group->all_to_all,
+                           group->all_to_all_on_gpu};
+}
 
 int mm_local_ranks(void)
 {
@@ -150,10 +159,30 @@ static void exchange_with(struct mm_team *team, int process)
     }
 }
 
+static void exchange_by_alltoallv(struct mm_rank *rank, const struct offer *offer)
+{
+    const int ranks = rank->group.size;
+    int send_bytes[ranks], receive_bytes[ranks], places[ranks];
+    for (int peer = 0; peer < ranks; peer++) {
+        send_bytes[peer] = (int)offer->send_bytes[peer];
+        receive_bytes[peer] = (int)offer->receive_bytes[peer];
+        places[peer] = peer * (int)offer->stride;
+    }
+    mm_transfer_all_to_all(&rank->team->transfer, offer->send, send_bytes, offer->receive,
+                           receive_bytes, places);
+    mm_await_transfer(&rank->team->transfer, patience_s(rank), rank->in_step);
+}
+
 static enum mm_status exchange_by_mpi(struct mm_rank *rank, void *unused)
 {
     (void)unused;
     const struct mm_processes *processes = mm_processes();
+    const struct offer *offer = &rank->team->members[0].offer;
+    /* Alltoallv has one block for each process, and places them with ints. */
+    if (rank->group.size == processes->count && offer->stride * processes->count <= INT_MAX) {
+        exchange_by_alltoallv(rank, offer);
+        return MM_OK;
+    }
     for (int step = 1; step <= processes->count; step++)
         exchange_with(rank->team, (processes->index + step) % processes->count);
     mm_await_transfer(&rank->team->transfer, patience_s(rank), rank->in_step);

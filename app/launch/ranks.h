@@ -3,6 +3,7 @@
 #define MM_APP_LAUNCH_RANKS_H
 
 #include "base/group.h"
+#include "layer/minimoe.h"
 
 /* A collective that fails ends the job, and does not return. */
 struct mm_rank {
@@ -14,6 +15,9 @@ struct mm_rank {
 };
 
 typedef enum mm_status (*mm_rank_body)(struct mm_rank *rank, void *argument);
+
+/* The rank's group, as the library takes it. */
+minimoe_group mm_rank_library_group(const struct mm_rank *rank);
 
 /* How many of the job's ranks this process holds. */
 int mm_local_ranks(void);

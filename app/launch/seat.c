@@ -1,9 +1,17 @@
 #include "app/launch/seat.h"
 
 #include "app/launch/host.h"
+#include "base/hash.h"
+#include "transport/topology.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#if MM_WITH_CUDA
+#include "base/cuda_check.h"
+#endif
 
 #define GIB 1073741824.0
 
@@ -12,14 +20,66 @@ static bool share_host(const struct mm_seat *a, const struct mm_seat *b)
     return strcmp(a->host, b->host) == 0;
 }
 
-static enum mm_status take_gpu(const struct mm_seat *seats, int rank, struct mm_seat *seat)
+static bool share_gpu(const struct mm_seat *a, const struct mm_seat *b)
 {
-    int gpus, earlier = 0;
-    MM_TRY(mm_gpu_count(&gpus));
+    return a->device.kind == MM_DEVICE_CUDA &&
+           memcmp(a->gpu.uuid, b->gpu.uuid, sizeof a->gpu.uuid) == 0;
+}
+
+int mm_seat_turn(const struct mm_seat *seats, int rank)
+{
+    int turn = 0;
     for (int other = 0; other < rank; other++)
-        earlier += share_host(&seats[other], seat);
-    seat->device.ordinal = earlier % gpus;
-    return mm_gpu_describe(seat->device.ordinal, &seat->gpu);
+        turn += share_host(&seats[other], &seats[rank]) &&
+                seats[other].gpus_seen == seats[rank].gpus_seen;
+    return turn;
+}
+
+/* Without mm_gpu_describe, which would leave a context on each. */
+static enum mm_status look_at_gpus(int *gpus, uint64_t *seen)
+{
+    MM_TRY(mm_gpu_count(gpus));
+    for (int ordinal = 0; ordinal < *gpus; ordinal++) {
+        char bus_id[32] = "";
+#if MM_WITH_CUDA
+        MM_TRY_CUDA(cudaDeviceGetPCIBusId(bus_id, sizeof bus_id, ordinal));
+#endif
+        *seen = mm_hash_bytes(*seen, bus_id, strlen(bus_id));
+    }
+    return MM_OK;
+}
+
+static enum mm_status take_gpu(const struct mm_group *group, struct mm_seat *seats,
+                               struct mm_seat *seat, cpu_set_t *cpus)
+{
+    int gpus;
+    MM_TRY(look_at_gpus(&gpus, &seat->gpus_seen));
+    MM_TRY(mm_group_gather(group, seat, seats, sizeof *seat));
+    seat->device.ordinal = mm_seat_turn(seats, group->rank) % gpus;
+    MM_TRY(mm_gpu_describe(seat->device.ordinal, &seat->gpu));
+    seat->far_from_gpu = !mm_cpus_keep_near(seat->gpu.bus_id, cpus);
+    /* The host memory that this thread touches first then lies beside the GPU too. */
+    if (sched_setaffinity(0, sizeof *cpus, cpus) != 0)
+        sched_getaffinity(0, sizeof *cpus, cpus);
+    return MM_OK;
+}
+
+/* NCCL refuses two ranks on one GPU unless it takes them for different hosts. */
+static void let_nccl_share_the_gpu(const struct mm_seat *seats, int ranks, int rank)
+{
+    const struct mm_seat *seat = &seats[rank];
+    bool shared = false;
+    for (int other = 0; other < ranks; other++) {
+        if (other == rank || !share_host(&seats[other], seat))
+            continue;
+        if (seats[other].pid == seat->pid)
+            return; /* its thread may be reading the environment */
+        shared |= share_gpu(&seats[other], seat);
+    }
+    char name[sizeof seat->host + 16];
+    snprintf(name, sizeof name, "%s-%d", seat->host, seat->pid);
+    if (shared)
+        setenv("NCCL_HOSTID", name, 0);
 }
 
 enum mm_status mm_seat_take(const struct mm_group *group, enum mm_device_kind kind,
@@ -27,16 +87,20 @@ enum mm_status mm_seat_take(const struct mm_group *group, enum mm_device_kind ki
 {
     struct mm_seat seat = {
         .pid = getpid(), .host_free_bytes = mm_host_available_bytes(), .device = {kind, 0}};
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
     gethostname(seat.host, sizeof seat.host - 1);
-    seat.cpu_count = mm_host_cpus(seat.cpus, sizeof seat.cpus);
-    if (kind == MM_DEVICE_CUDA) {
-        MM_TRY(mm_group_gather(group, &seat, seats, sizeof seat));
-        MM_TRY(take_gpu(seats, group->rank, &seat));
-    }
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    if (kind == MM_DEVICE_CUDA)
+        MM_TRY(take_gpu(group, seats, &seat, &cpus));
+    seat.cpu_count = CPU_COUNT(&cpus);
+    mm_cpus_print(&cpus, seat.cpus, sizeof seat.cpus);
     MM_TRY(mm_device_use(seat.device));
     /* These are the first streams, so each gets a hardware queue to itself. */
     MM_TRY(mm_stream_create(seat.device, stream));
-    return mm_group_gather(group, &seat, seats, sizeof seat);
+    MM_TRY(mm_group_gather(group, &seat, seats, sizeof seat));
+    let_nccl_share_the_gpu(seats, group->size, group->rank);
+    return MM_OK;
 }
 
 static enum mm_status check_fit(const struct mm_seat *seat, int rank, const char *kind,
@@ -64,7 +128,7 @@ enum mm_status mm_seat_check_memory(const struct mm_group *group, const struct m
         on_host += (double)needs[rank].host_bytes;
         if (seat->device.kind == MM_DEVICE_CPU)
             on_host += (double)needs[rank].device_bytes;
-        else if (memcmp(seats[rank].gpu.uuid, seat->gpu.uuid, sizeof seat->gpu.uuid) == 0)
+        else if (share_gpu(&seats[rank], seat))
             on_gpu += (double)needs[rank].device_bytes;
     }
     enum mm_status status =

@@ -13,11 +13,17 @@ struct mm_seat {
     uint64_t host_free_bytes;
     struct mm_device device;
     struct mm_gpu gpu;
+    uint64_t gpus_seen; /* a hash of their addresses */
+    bool far_from_gpu;  /* none of its CPUs is beside it */
 };
 
+/* How many lower ranks are on this rank's host and see the same GPUs. */
+int mm_seat_turn(const struct mm_seat *seats, int rank);
+
 /*
- * Collective. A host's ranks take the GPUs that they see in turn. Makes the rank's device current,
- * creates its stream, and gives every rank's seat in `seats`.
+ * Collective. A host's ranks take the GPUs that they see in turn, and each rank's thread moves to
+ * the CPUs beside its GPU. Makes the rank's device current, creates its stream, and gives every
+ * rank's seat in `seats`.
  */
 enum mm_status mm_seat_take(const struct mm_group *group, enum mm_device_kind kind,
                             struct mm_seat *seats, mm_stream *stream);

@@ -249,9 +249,7 @@ enum mm_status mm_loop_open(struct mm_loop *loop, const minimoe_config *config)
 {
     const struct mm_group *group = &loop->rank->group;
     const struct mm_device device = loop->payloads->device;
-    loop->group = (minimoe_group){sizeof loop->group,      group->rank,       group->size,
-                                  group->context,          group->all_gather, group->all_to_all,
-                                  group->all_to_all_on_gpu};
+    loop->group = mm_rank_library_group(loop->rank);
     MM_TRY(mm_group_barrier(group));
     MM_TRY_LIBRARY(minimoe_create(config, &loop->group, &loop->layer));
     loop->hook = (struct mm_failure_hook){MM_STAGE_STOP, abort_layer, loop->layer, NULL};

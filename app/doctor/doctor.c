@@ -1,0 +1,233 @@
+#include "app/doctor/doctor.h"
+
+#include "app/doctor/exam.h"
+#include "app/launch/launch.h"
+#include "app/launch/processes.h"
+#include "app/system.h"
+#include "transport/transport.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct doctor {
+    struct mm_names transports;
+    struct mm_launch_options launch;
+    struct mm_setting_options settings;
+    struct mm_report_options paths;
+    bool transports_named;
+    const char *const *setting_list;
+
+    /* The first process's. */
+    struct mm_report report;
+    enum mm_status verdict;
+    char cause[MM_MESSAGE_BYTES];
+};
+
+static const struct mm_option doctor_options[] = {
+    {"transport", 0, "LIST", NULL,
+     "Try only these, and exit 3 unless all can run (default: gda,proxy,p2p,nccl,mpi)",
+     MM_OPTION_NAMES, .offset = offsetof(struct doctor, transports)},
+    {0},
+};
+
+static const struct mm_column columns[] = {
+    {.key = "check", .name = "check", .width = 9},
+    {.key = "host", .name = "host", .width = 12},
+    {.key = "nic", .name = "nic", .width = 8},
+    {.key = "subject", .name = "subject", .width = 25},
+    {.key = "outcome", .name = "outcome", .width = 11},
+    {0},
+};
+
+json_t *mm_finding(const char *check, const char *subject, enum mm_status status)
+{
+    const char *failure = status == MM_UNAVAILABLE ? "unavailable" : "failed";
+    return json_pack("{ss ss ss si so}", "check", check, "subject", subject, "outcome",
+                     status == MM_OK ? "passed" : failure, "status", (int)status, "detail",
+                     mm_json_text(status == MM_OK ? "" : mm_error_message()));
+}
+
+/* What is merely absent fails the examination only if it was asked for by name. */
+static void judge(struct doctor *doctor, const json_t *row)
+{
+    const bool required =
+        doctor->transports_named && strcmp(mm_text_of(row, "check"), "transport") == 0;
+    const enum mm_status status = json_integer_value(json_object_get(row, "status"));
+    const bool failed = strcmp(mm_text_of(row, "outcome"), "failed") == 0;
+    if (doctor->verdict != MM_OK || status == MM_OK || !(failed || required))
+        return;
+    doctor->verdict = status;
+    if (json_object_get(row, "host"))
+        snprintf(doctor->cause, sizeof doctor->cause, "%s of %s, %s: %s", mm_text_of(row, "nic"),
+                 mm_text_of(row, "host"), mm_text_of(row, "subject"), mm_text_of(row, "detail"));
+    else
+        snprintf(doctor->cause, sizeof doctor->cause, "%s: %s", mm_text_of(row, "subject"),
+                 mm_text_of(row, "detail"));
+}
+
+static enum mm_status report_row(struct doctor *doctor, json_t *row)
+{
+    struct mm_report *report = &doctor->report;
+    const json_t *warnings = json_object_get(json_object_get(row, "ran"), "warnings");
+    judge(doctor, row);
+    mm_report_add_to_row(report, json_incref(row));
+    MM_TRY(mm_report_end_row(report));
+    if (*mm_text_of(row, "detail"))
+        MM_REPORT_SAY(report, "    %s", mm_text_of(row, "detail"));
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        mm_report_warn(report, "%s", json_string_value(json_array_get(warnings, i)));
+    if (strcmp(mm_text_of(row, "nic"), "soft") == 0)
+        mm_report_note(report, "The NIC \"soft\" is miniMoE's software NIC, which says nothing of "
+                               "any RDMA hardware.");
+    return MM_OK;
+}
+
+/* Collective. On rank 0, the array gains the items of all the others' arrays. */
+static enum mm_status collect(struct mm_rank *rank, json_t *items)
+{
+    char *mine = json_dumps(items, JSON_COMPACT), *all = NULL;
+    const enum mm_status status =
+        mine ? mm_rank_collect(rank, mine, strlen(mine) + 1, (void **)&all)
+             : mm_fail(MM_UNAVAILABLE, "rank %d is out of memory", rank->group.rank);
+    const char *text = all;
+    for (int other = 1; all && other < rank->group.size; other++) {
+        text += strlen(text) + 1;
+        json_t *theirs = json_loads(text, 0, NULL);
+        json_array_extend(items, theirs);
+        json_decref(theirs);
+    }
+    free(mine);
+    free(all);
+    return status;
+}
+
+/* Collective. Empties the array. */
+static enum mm_status report_rows(struct doctor *doctor, struct mm_rank *rank, json_t *rows)
+{
+    MM_TRY(collect(rank, rows));
+    for (size_t i = 0; rank->group.rank == 0 && i < json_array_size(rows); i++)
+        MM_TRY(report_row(doctor, json_array_get(rows, i)));
+    json_array_clear(rows);
+    return MM_OK;
+}
+
+static const char *named_nics(const struct doctor *doctor)
+{
+    for (const char *const *setting = doctor->setting_list; *setting; setting++)
+        if (strncmp(*setting, "nic=", strlen("nic=")) == 0)
+            return *setting + strlen("nic=");
+    return "auto";
+}
+
+/* From what needs least to what needs most, each part saved before the next could hang. */
+static enum mm_status examine(struct doctor *doctor, const struct mm_exam *exam)
+{
+    const bool is_first = exam->rank->group.rank == 0;
+    json_t *host = mm_exam_describe_host(exam), *hosts = json_array(), *rows = json_array();
+    if (exam->host_rank == 0)
+        json_array_append(hosts, host);
+    MM_TRY(collect(exam->rank, hosts));
+    if (is_first)
+        mm_report_add_to_system(&doctor->report, json_pack("{sO}", "hosts", hosts));
+
+    mm_exam_host(exam, host, rows);
+    MM_TRY(report_rows(doctor, exam->rank, rows));
+    mm_exam_nics(exam, host, named_nics(doctor), rows);
+    MM_TRY(report_rows(doctor, exam->rank, rows));
+    for (int i = 0; i < doctor->transports.count; i++) {
+        json_t *row = mm_exam_transport(exam, doctor->transports.values[i]);
+        if (is_first)
+            MM_TRY(report_row(doctor, row));
+        json_decref(row);
+        MM_TRY(mm_group_barrier(&exam->rank->group));
+    }
+    json_decref(host);
+    json_decref(hosts);
+    json_decref(rows);
+    return MM_OK;
+}
+
+static enum mm_status run_rank(struct mm_rank *rank, void *argument)
+{
+    struct doctor *doctor = argument;
+    const struct mm_group *group = &rank->group;
+    struct mm_exam exam = {
+        .rank = rank, .settings = doctor->setting_list, .timeout_s = doctor->launch.timeout_s};
+    struct mm_seat *seats;
+    MM_TRY(mm_cpu_alloc(group->size * sizeof *seats, (void **)&seats));
+    MM_TRY(mm_seat_take(group, doctor->launch.device, seats, &exam.stream));
+    exam.seat = &seats[group->rank];
+    for (int other = 0; other < group->size; other++) {
+        const bool beside = strcmp(seats[other].host, exam.seat->host) == 0;
+        exam.host_rank += beside && other < group->rank;
+        exam.host_ranks += beside;
+    }
+    if (group->rank == 0)
+        mm_system_report_seats(&doctor->report, seats, group->size);
+    MM_TRY(examine(doctor, &exam));
+    mm_stream_destroy(exam.seat->device, exam.stream);
+    free(seats);
+    return MM_OK;
+}
+
+static enum mm_status resolve(struct doctor *doctor)
+{
+    const char *json = doctor->paths.json, *csv = doctor->paths.csv;
+    if (mm_processes()->index == 0) {
+        MM_TRY(json ? mm_file_check_writable(json) : MM_OK);
+        MM_TRY(csv ? mm_file_check_writable(csv) : MM_OK);
+        if (json && csv && mm_file_is_same(json, csv))
+            return mm_fail(MM_BAD_INPUT, "--json and --csv both name '%s'; give each its own file",
+                           json);
+    }
+    MM_TRY(mm_launch_resolve(&doctor->launch, false));
+    doctor->setting_list = mm_setting_options_list(&doctor->settings);
+    doctor->transports_named = doctor->transports.count > 0;
+    if (!doctor->transports_named)
+        doctor->transports = (struct mm_names){5, {"gda", "proxy", "p2p", "nccl", "mpi"}};
+    for (int i = 0; i < doctor->transports.count; i++) {
+        const struct mm_transport_config config = {.name = doctor->transports.values[i],
+                                                   .settings = doctor->setting_list,
+                                                   .device = {doctor->launch.device, 0}};
+        struct mm_transport_needs needs;
+        MM_TRY(mm_transport_needs(&config, doctor->launch.ranks, &needs));
+    }
+    return MM_OK;
+}
+
+static enum mm_status carry_out(struct doctor *doctor)
+{
+    const bool reports = mm_processes()->index == 0;
+    MM_TRY(resolve(doctor));
+    if (reports) {
+        mm_report_open(&doctor->report, doctor->paths, false, "results", columns);
+        mm_system_report_job(&doctor->report);
+    }
+    mm_ranks_run(doctor->launch.timeout_s, run_rank, doctor);
+    if (reports)
+        MM_TRY(mm_report_close(&doctor->report));
+    return mm_fail(doctor->verdict, "%s", doctor->cause);
+}
+
+enum mm_status mm_doctor_command(int argc, char **argv)
+{
+    struct doctor doctor = {0};
+    const struct mm_option_group groups[] = {
+        {"Checks:", doctor_options, &doctor},
+        {"Ranks:", mm_launch_options, &doctor.launch},
+        mm_setting_options_group(&doctor.settings),
+        {"Output:", mm_report_options, &doctor.paths},
+    };
+    const struct mm_usage usage = {
+        "doctor",
+        "Says which transports can run on these ranks, and what the others lack.\v"
+        "Exit status: 0 nothing failed, 1 data arrived wrong, 2 bad option, 3 a transport that was "
+        "named cannot run, 4 communication failed.",
+        groups, MM_LENGTH(groups)};
+    bool helped;
+    enum mm_status status = mm_options_parse(&usage, argc, argv, &helped);
+    if (status == MM_OK && !helped)
+        status = carry_out(&doctor);
+    mm_setting_options_free(&doctor.settings);
+    return status;
+}
