@@ -15,6 +15,7 @@
 #define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define EXPERT_KEYS KEYS("n_routed_experts", "num_experts", "num_local_experts", "moe_num_experts")
 #define SCORING_KEYS KEYS("scoring_func", "score_function", "moe_router_activation_func")
+#define LATENT_KEYS KEYS("moe_latent_size", "routed_expert_hidden_size")
 
 struct config {
     json_t *root;
@@ -95,6 +96,8 @@ static json_t *find_text_model(json_t *object)
                 find(object, KEYS("text_config", "llm_config", "language_config", "thinker_config"),
                      &key)))
         object = nested;
+    if ((nested = mm_json_member(object, "ffn_config")))
+        json_object_update_missing(object, nested);
     return object;
 }
 
@@ -107,12 +110,14 @@ static enum mm_status read_shapes(const struct config *config, const struct mm_f
                        "%s describes a model with no experts; choose a Mixture-of-Experts model",
                        config->path);
     MM_TRY(need_count(config, KEYS("hidden_size", "d_model"), &model->hidden));
-    MM_TRY(need_count(
-        config, KEYS("moe_intermediate_size", "expert_intermediate_size", "intermediate_size"),
-        &model->intermediate));
+    MM_TRY(get_count(config, LATENT_KEYS, &model->hidden));
+    MM_TRY(need_count(config,
+                      KEYS("moe_intermediate_size", "expert_intermediate_size",
+                           "expert_ffn_hidden_size", "intermediate_size", "ffn_hidden_size"),
+                      &model->intermediate));
     MM_TRY(need_count(config,
                       KEYS("num_experts_per_tok", "num_experts_per_token", "experts_per_token",
-                           "moe_topk", "moe_top_k", "moe_k"),
+                           "moe_topk", "moe_top_k", "moe_k", "top_k_experts"),
                       &model->top_k));
 
     int shared_experts = family->shared_experts;
@@ -122,7 +127,9 @@ static enum mm_status read_shapes(const struct config *config, const struct mm_f
                      &shared_experts));
     const int64_t shared = (int64_t)shared_experts * model->intermediate;
     model->shared_intermediate = (int)MM_MIN(shared, INT_MAX);
-    MM_TRY(get_count(config, KEYS("shared_expert_intermediate_size", "shared_intermediate_size"),
+    MM_TRY(get_count(config,
+                     KEYS("shared_expert_intermediate_size", "moe_shared_expert_intermediate_size",
+                          "shared_intermediate_size", "share_expert_dim"),
                      &model->shared_intermediate));
     model->shared_gate = family->shared_gate && model->shared_intermediate > 0;
     return MM_OK;
@@ -139,12 +146,12 @@ static enum mm_status read_weighting(const struct config *config, const struct m
     model->normalize =
         normalize && family->reads_normalize ? json_is_true(normalize) : family->normalize;
 
-    json_t *scale = mm_json_member(config->keys, "routed_scaling_factor");
+    json_t *scale =
+        find(config->keys, KEYS("routed_scaling_factor", "moe_router_scaling_factor"), &key);
     const double factor = scale ? json_number_value(scale) : 1;
     if (factor < FLT_MIN || factor > FLT_MAX)
-        return mm_fail(MM_BAD_INPUT,
-                       "%s: routed_scaling_factor must be a positive number, without quotes",
-                       config->path);
+        return mm_fail(MM_BAD_INPUT, "%s: %s must be a positive number, without quotes",
+                       config->path, key);
     model->routed_scale = (float)factor;
     return MM_OK;
 }
@@ -175,7 +182,16 @@ static double get_number(const struct config *config, const char *const *keys, d
     return json_is_number(value) ? json_number_value(value) : otherwise;
 }
 
-/* Families mark their dense layers in five ways. */
+/* An entry of a list with one for each layer: 0 or "dense". */
+static bool says_dense(json_t *entry)
+{
+    if (json_is_number(entry))
+        return json_number_value(entry) == 0;
+    const char *type = json_string_value(entry);
+    return type && strcasecmp(type, "dense") == 0;
+}
+
+/* Families mark their layers without experts in many ways. */
 static void mark_dense_layers(const struct config *config, int layers, bool *dense)
 {
     const double first = get_number(
@@ -183,12 +199,11 @@ static void mark_dense_layers(const struct config *config, int layers, bool *den
     const double period = get_number(config, KEYS("moe_layer_freq"), 1);
     const double step =
         get_number(config, KEYS("decoder_sparse_step", "interleave_moe_layer_step"), 1);
-    json_t *types = mm_json_member(config->keys, "mlp_layer_types");
-    for (int layer = 0; layer < layers; layer++) {
-        const char *type = json_string_value(json_array_get(types, (size_t)layer));
+    const char *key;
+    json_t *types = find(config->keys, KEYS("mlp_layer_types", "moe_layer_freq"), &key);
+    for (int layer = 0; layer < layers; layer++)
         dense[layer] = layer < first || fmod(layer, period) > 0 || fmod(layer + 1, step) > 0 ||
-                       (type && strcmp(type, "dense") == 0);
-    }
+                       says_dense(json_array_get(types, (size_t)layer));
     json_t *listed = mm_json_member(config->keys, "mlp_only_layers");
     for (size_t index = 0; index < json_array_size(listed); index++) {
         int layer;
@@ -226,14 +241,19 @@ static enum mm_status choose_layer(const struct config *config, int layer)
 
 static const char *difference_from_ours(const struct config *config, const struct mm_family *family)
 {
-    const char *activation = get_text(config->keys, KEYS("hidden_act"), "silu");
+    const char *activation =
+        get_text(config->keys, KEYS("mlp_hidden_act", "hidden_act", "hidden_activation"), "silu");
     const char *scoring = get_text(config->keys, SCORING_KEYS, "softmax");
     if (family->difference)
         return family->difference;
+    if (get_number(config, LATENT_KEYS, 0) > 0)
+        return "projects its tokens down to this hidden size for the routed experts";
     if (strcasecmp(activation, "silu") != 0 && strcasecmp(activation, "swish") != 0)
-        return "has an activation other than SiLU";
+        return "has a hidden_act other than \"silu\"";
     if (strcasecmp(scoring, "softmax") != 0 && strcasecmp(scoring, "sigmoid") != 0)
         return "scores experts by neither softmax nor sigmoid";
+    if (get_number(config, KEYS("swiglu_limit"), 0) > 0)
+        return "clamps its SwiGLU";
     return NULL;
 }
 

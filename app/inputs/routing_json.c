@@ -14,7 +14,8 @@ static size_t depth_of(json_t *value)
     return depth;
 }
 
-static enum mm_status add_counts(struct mm_routing_file *file, json_t *counts, double *total)
+static enum mm_status add_counts(struct mm_routing_file *file, json_t *counts, size_t layer,
+                                 double *total)
 {
     if (json_array_size(counts) != (size_t)file->experts)
         return mm_fail(MM_BAD_INPUT,
@@ -26,8 +27,9 @@ static enum mm_status add_counts(struct mm_routing_file *file, json_t *counts, d
         const double value = json_number_value(count);
         if (!json_is_number(count) || value < 0 || value > MAX_COUNT)
             return mm_fail(MM_BAD_INPUT,
-                           "%s: the count of expert %zu must be a number from 0 to %g", file->path,
-                           expert, MAX_COUNT);
+                           "%s: the count of expert %zu in layer %zu must be a number from 0 to "
+                           "%g, without quotes",
+                           file->path, expert, layer, MAX_COUNT);
         file->load[expert] += value;
         *total += value;
     }
@@ -40,9 +42,9 @@ static enum mm_status add_layer(struct mm_routing_file *file, json_t *counts, si
 {
     const size_t depth = depth_of(counts);
     if (depth < 3)
-        return add_counts(file, depth == 1 ? counts : json_array_get(counts, layer), total);
+        return add_counts(file, depth == 1 ? counts : json_array_get(counts, layer), layer, total);
     for (size_t step = 0; step < json_array_size(counts); step++)
-        MM_TRY(add_counts(file, json_array_get(json_array_get(counts, step), layer), total));
+        MM_TRY(add_counts(file, json_array_get(json_array_get(counts, step), layer), layer, total));
     return MM_OK;
 }
 

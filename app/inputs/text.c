@@ -50,10 +50,26 @@ const char *mm_next_line(const char *line)
     return line + (*line == '\n');
 }
 
+/* Python writes these words for floats that JSON lacks. As text, they pass where nothing reads
+ * them. */
+static void quote_non_finite(char *text)
+{
+    static const char *const words[] = {"-Infinity", "Infinity", "NaN"};
+    bool quoted = false;
+    for (; *text; text++) {
+        for (size_t index = 0; !quoted && index < MM_LENGTH(words); index++)
+            if (strncmp(text, words[index], strlen(words[index])) == 0)
+                text[0] = text[strlen(words[index]) - 1] = '"';
+        quoted ^= *text == '"';
+        text += quoted && *text == '\\' && text[1];
+    }
+}
+
 enum mm_status mm_json_read(const char *path, json_t **root)
 {
     char *text;
     MM_TRY(mm_text_read(path, &text));
+    quote_non_finite(text);
     json_error_t error;
     *root = json_loads(text, JSON_DECODE_INT_AS_REAL, &error);
     free(text);

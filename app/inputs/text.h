@@ -14,7 +14,7 @@ enum mm_status mm_text_read(const char *path, char **text);
 /* Where the next line starts, whether lines end in LF, CRLF or CR. */
 const char *mm_next_line(const char *line);
 
-/* All numbers come as reals. */
+/* All numbers come as reals, and Python's NaN and Infinity as some text. */
 enum mm_status mm_json_read(const char *path, json_t **root);
 
 /* A member in any letter case; NULL if it is absent or null. */

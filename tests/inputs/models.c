@@ -42,6 +42,31 @@ TEST(dense_layers_are_passed_over_or_refused)
     assert_ok(load(config, 7));
     assert_refused(load(config, 4), "is dense");
     assert_refused(load(config, 8), "has no layer 8");
+    assert_ok(load("{\"moe_layer_freq\":[0,0,1]," SHAPES "}", MM_FIRST_MOE_LAYER));
+    assert_int_equal(source.layer, 2);
+}
+
+TEST(other_families_spellings_give_their_shapes)
+{
+    assert_ok(load("{\"d_model\":64,\"ffn_config\":{\"ffn_hidden_size\":48,\"moe_num_experts\":16,"
+                   "\"moe_top_k\":4}}",
+                   0));
+    assert_true(source.model.hidden == 64 && source.model.intermediate == 48);
+    assert_true(source.model.experts == 16 && source.model.top_k == 4);
+    assert_ok(load("{\"hidden_size\":64,\"moe_latent_size\":16,\"intermediate_size\":32,"
+                   "\"num_experts\":8,\"top_k\":50,\"top_k_experts\":3,\"n_shared_experts\":1,"
+                   "\"moe_shared_expert_intermediate_size\":80}",
+                   0));
+    assert_true(source.model.hidden == 16 && source.model.top_k == 3);
+    assert_int_equal(source.model.shared_intermediate, 80);
+}
+
+TEST(pythons_non_finite_numbers_pass_unless_they_are_needed)
+{
+    assert_ok(
+        load("{\"model_type\":\"\\\"NaN\",\"limit\":[-Infinity,Infinity,NaN]," SHAPES "}", 0));
+    assert_holds(source.notes[0], "\"\"NaN\" is unknown");
+    assert_refused(load("{\"routed_scaling_factor\":NaN," SHAPES "}", 0), "positive number");
 }
 
 TEST(bad_configs_are_refused)
@@ -70,7 +95,10 @@ TEST(checkpoints_of_other_maths_are_refused_by_name)
         {"{\"model_type\":\"llama4_text\"," SHAPES "}", "a llama4_text checkpoint"},
         {"{\"model_type\":\"phimoe\"," SHAPES "}", "a phimoe checkpoint"},
         {"{\"model_type\":\"deepseek_v4\"," SHAPES "}", "a deepseek_v4 checkpoint"},
-        {"{\"hidden_act\":\"gelu\"," SHAPES "}", "other than SiLU"},
+        {"{\"hidden_act\":\"gelu\"," SHAPES "}", "hidden_act other than"},
+        {"{\"mlp_hidden_act\":\"relu2\"," SHAPES "}", "hidden_act other than"},
+        {"{\"swiglu_limit\":7," SHAPES "}", "clamps its SwiGLU"},
+        {"{\"moe_latent_size\":16," SHAPES "}", "projects its tokens down"},
         {"{\"quantization_config\":{\"quant_method\":\"fp8\"}," SHAPES "}",
          "another weight_block_size"},
         {"{\"quantization_config\":{\"quant_method\":\"awq\"}," SHAPES "}", "quantised (awq)"},
@@ -87,6 +115,8 @@ int main(void)
         cmocka_unit_test(presets_are_valid_and_listed),
         cmocka_unit_test(an_unknown_family_says_what_was_assumed),
         cmocka_unit_test(dense_layers_are_passed_over_or_refused),
+        cmocka_unit_test(other_families_spellings_give_their_shapes),
+        cmocka_unit_test(pythons_non_finite_numbers_pass_unless_they_are_needed),
         cmocka_unit_test(bad_configs_are_refused),
         cmocka_unit_test(checkpoints_of_other_maths_are_refused_by_name),
     };
