@@ -97,12 +97,17 @@ static enum mm_status await_iteration(struct mm_loop *loop, const struct batch *
 
 static enum mm_status run_batch(struct mm_loop *loop, const struct batch *batch)
 {
-    const int ahead = loop->payloads->device.kind == MM_DEVICE_CUDA ? AHEAD : 1;
+    const struct mm_run_options *options = &loop->payloads->plan->options;
+    const bool late = options->delay_rank == loop->rank->group.rank;
+    /* Iterations already in the stream would hide a delay. */
+    const int ahead = loop->payloads->device.kind == MM_DEVICE_CUDA && !late ? AHEAD : 1;
     MM_TRY(mm_timer_mark(&loop->timer, 0, loop->stream));
     for (int index = 0; index < batch->count + ahead; index++) {
         if (index >= ahead)
             MM_TRY(await_iteration(loop, batch, index - ahead));
         if (index < batch->count) {
+            if (late)
+                mm_sleep_ns((uint64_t)(options->delay_us * 1e3));
             MM_TRY(batch->enqueue(loop, batch, index));
             MM_TRY(mm_timer_mark(&loop->timer, (index + 1) % MARKS, loop->stream));
         }

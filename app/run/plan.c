@@ -93,6 +93,9 @@ static enum mm_status resolve_ranks(struct mm_run_plan *plan)
                        listed, options->launch.ranks);
     MM_TRY(mm_launch_resolve(&options->launch, options->dry_run));
     plan->ranks = options->launch.ranks;
+    if (options->delay_rank >= plan->ranks)
+        return mm_fail(MM_BAD_INPUT, "--delay-rank is %d and there are %d ranks; give 0 to %d",
+                       options->delay_rank, plan->ranks, plan->ranks - 1);
 
     const bool on_gpu = options->launch.device == MM_DEVICE_CUDA;
     default_to(&options->iters, on_gpu ? 50 : 5);

@@ -29,6 +29,8 @@ struct mm_run_options {
 
     int iters, warmup, checked_iters, check_tokens;
     double rest_s, duration_s, min_tokens_per_s;
+    int delay_rank;
+    double delay_us;
 
     struct mm_report_options report;
     const char *output, *save_routing;

@@ -79,6 +79,9 @@ void mm_summary_open_report(const struct mm_run_plan *plan, struct mm_report *re
     MM_REPORT_SAY(report, "dtypes: %s experts, %s dispatch",
                   dtype_name(plan->source.model.fp8_experts),
                   dtype_name(plan->source.model.fp8_tokens));
+    if (options->delay_rank != MM_NOT_GIVEN)
+        MM_REPORT_SAY(report, "delay: rank %d starts every iteration %g us late",
+                      options->delay_rank, options->delay_us);
 }
 
 json_t *mm_summary_of_case(const struct mm_run_plan *plan, int size,
@@ -102,6 +105,9 @@ json_t *mm_summary_of_case(const struct mm_run_plan *plan, int size,
                                              "placement", mm_map_policy_name(plan->placement),
                                              "redundant_experts", options->redundant_experts,
                                              "seed", json_sprintf("%" PRIu64, options->seed)));
+    if (options->delay_rank != MM_NOT_GIVEN)
+        json_object_update_new(fields, json_pack("{si sf}", "delay_rank", options->delay_rank,
+                                                 "delay_us", options->delay_us));
     return fields;
 }
 
