@@ -3,6 +3,7 @@
 #include "app/progress.h"
 
 #include <stdarg.h>
+#include <string.h>
 
 #define FIELD(name) offsetof(struct mm_report_options, name)
 
@@ -74,14 +75,41 @@ void mm_report_open(struct mm_report *report, struct mm_report_options paths, bo
     mm_job_add_hook(&report->hook);
 }
 
-enum mm_status mm_report_close(struct mm_report *report)
+void mm_report_print_notes(struct mm_report *report)
 {
-    mm_job_remove_hook(&report->hook);
     for (size_t i = 0; i < json_array_size(report->notes); i++) {
         if (i == 0 && report->text)
             fputs("#\n", report->text);
         MM_REPORT_SAY(report, "%s", json_string_value(json_array_get(report->notes, i)));
     }
+    json_array_clear(report->notes);
+}
+
+void mm_report_print_aside(struct mm_report *report, const char *title, const char *key,
+                           const struct mm_column *columns)
+{
+    bool begun = false;
+    for (size_t i = 0; report->text && i < json_array_size(report->rows); i++) {
+        const json_t *row = json_array_get(report->rows, i);
+        char line[MM_MESSAGE_BYTES] = "";
+        FILE *memory = json_object_get(row, key) ? fmemopen(line, sizeof line - 1, "w") : NULL;
+        if (!memory)
+            continue;
+        if (!begun) {
+            fprintf(report->text, "#\n# %s\n", title);
+            mm_table_print_header(report->text, columns);
+        }
+        begun = true;
+        mm_table_print_row(memory, columns, row);
+        fclose(memory);
+        MM_REPORT_SAY(report, "%.*s", (int)strlen(line) - 3, line + 2);
+    }
+}
+
+enum mm_status mm_report_close(struct mm_report *report)
+{
+    mm_job_remove_hook(&report->hook);
+    mm_report_print_notes(report);
     const enum mm_status status = save(report, true);
     json_decref(report->document);
     json_decref(report->notes);
@@ -118,6 +146,15 @@ enum mm_status mm_report_end_row(struct mm_report *report)
     const enum mm_status status = save(report, false);
     pthread_mutex_unlock(&report->lock);
     return status;
+}
+
+json_t *mm_report_take_row(struct mm_report *report)
+{
+    pthread_mutex_lock(&report->lock);
+    json_t *row = report->row;
+    report->row = NULL;
+    pthread_mutex_unlock(&report->lock);
+    return row;
 }
 
 enum mm_status mm_report_save_file(struct mm_report *report, const char *path,

@@ -40,6 +40,8 @@ void mm_report_add_to_system(struct mm_report *report, json_t *fields);
 /* Begins a row if none is under way. */
 void mm_report_add_to_row(struct mm_report *report, json_t *fields);
 enum mm_status mm_report_end_row(struct mm_report *report);
+/* Sets the row under way aside, so that a failure is not laid on it. Add it again to go on. */
+json_t *mm_report_take_row(struct mm_report *report);
 
 /* mm_file_replace, which a failure of the job does not cut short. */
 enum mm_status mm_report_save_file(struct mm_report *report, const char *path,
@@ -52,6 +54,11 @@ enum mm_status mm_report_save_file(struct mm_report *report, const char *path,
 /* A line beneath the table, once however often it is given. */
 void mm_report_note(struct mm_report *report, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+/* Prints the notes so far. */
+void mm_report_print_notes(struct mm_report *report);
+/* Prints a second table behind '#', of the rows that have `key`. */
+void mm_report_print_aside(struct mm_report *report, const char *title, const char *key,
+                           const struct mm_column *columns);
 /* Once too, but at once, on standard error, and also in the document's "warnings". */
 void mm_report_warn(struct mm_report *report, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

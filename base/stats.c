@@ -1,5 +1,6 @@
 #include "base/stats.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static int ascending(const void *left, const void *right)
@@ -32,4 +33,66 @@ json_t *mm_summary_json(const struct mm_summary *summary)
 {
     return json_pack("{sf sf sf sf sf}", "p50", summary->p50, "p99", summary->p99, "min",
                      summary->min, "max", summary->max, "mean", summary->mean);
+}
+
+/* Of the cosine to a power, from 0 to `angle`. */
+static double cosine_integral(size_t power, double angle)
+{
+    double integral = power % 2 ? sin(angle) : angle;
+    for (size_t step = power % 2 + 2; step <= power; step += 2) {
+        const double n = (double)step;
+        integral = (pow(cos(angle), n - 1) * sin(angle) + (n - 1) * integral) / n;
+    }
+    return integral;
+}
+
+/* Two-sided. With t = sqrt(freedom) tan(angle), Student's density is a power of the cosine. */
+static double student_quantile(double confidence, size_t freedom)
+{
+    const double wanted = confidence * cosine_integral(freedom - 1, M_PI_2);
+    double low = 0, high = M_PI_2;
+    for (int halving = 0; halving < 50; halving++) {
+        const double middle = (low + high) / 2;
+        *(cosine_integral(freedom - 1, middle) < wanted ? &low : &high) = middle;
+    }
+    return sqrt((double)freedom) * tan(low);
+}
+
+struct mm_ratio mm_paired_ratio(const double *over, const double *under, size_t pairs,
+                                double confidence)
+{
+    const double count = (double)pairs;
+    double mean = 0, squares = 0;
+    for (size_t i = 0; i < pairs; i++)
+        mean += log(over[i] / under[i]) / count;
+    for (size_t i = 0; i < pairs; i++)
+        squares += pow(log(over[i] / under[i]) - mean, 2);
+    const double margin =
+        student_quantile(confidence, pairs - 1) * sqrt(squares / (count - 1) / count);
+    /* Two pairs at a high confidence can give an interval wider than a double. */
+    const double most = log(1e300);
+    return (struct mm_ratio){exp(mean), exp(fmax(mean - margin, -most)),
+                             exp(fmin(mean + margin, most))};
+}
+
+int mm_ratio_side(struct mm_ratio ratio)
+{
+    return (ratio.low > 1) - (ratio.high < 1);
+}
+
+size_t mm_find_crossings(const double *sizes, const struct mm_ratio *ratios, size_t count,
+                         struct mm_crossing *crossings)
+{
+    size_t found = 0, before = 0;
+    for (size_t after = 1; after < count; after++) {
+        const int side = mm_ratio_side(ratios[after]);
+        if (side * mm_ratio_side(ratios[before]) < 0) {
+            const double from = log(ratios[before].value), to = log(ratios[after].value);
+            crossings[found++] = (struct mm_crossing){
+                before, after,
+                sizes[before] * pow(sizes[after] / sizes[before], from / (from - to))};
+        }
+        before = side ? after : before;
+    }
+    return found;
 }

@@ -13,17 +13,24 @@ static size_t matrix_values(const struct mm_model *model)
 enum mm_status mm_run_memory_need(const struct mm_run_plan *plan, int rank,
                                   struct mm_memory_need *need)
 {
-    uint64_t most_buffer_bytes = 0, weight_bytes[MM_WEIGHT_LAYOUTS] = {0};
+    const bool together = mm_plan_open_layers(plan) > 1;
+    uint64_t layers_bytes = 0, legs_bytes = 0, weight_bytes[MM_WEIGHT_LAYOUTS] = {0};
     for (int i = 0; i < plan->variant_count; i++) {
         const struct mm_variant *variant = &plan->variants[i];
-        const minimoe_config config = mm_plan_config(plan, plan->largest_size, variant, 0);
-        uint64_t buffer_bytes;
-        MM_TRY_LIBRARY(minimoe_memory_needed(&config, rank, plan->ranks, &buffer_bytes,
+        minimoe_config config = mm_plan_config(plan, plan->largest_size, variant, 0);
+        uint64_t bytes, unused;
+        MM_TRY_LIBRARY(minimoe_memory_needed(&config, rank, plan->ranks, &bytes,
                                              &weight_bytes[mm_weight_layout(variant)]));
-        most_buffer_bytes = MM_MAX(most_buffer_bytes, buffer_bytes);
+        layers_bytes = together ? layers_bytes + bytes : MM_MAX(layers_bytes, bytes);
+        if (!plan->options.legs)
+            continue;
+        config = mm_plan_legs_config(plan, plan->largest_size, variant, 0);
+        MM_TRY_LIBRARY(minimoe_memory_needed(&config, rank, plan->ranks, &bytes, &unused));
+        legs_bytes = MM_MAX(legs_bytes, bytes);
     }
     const uint64_t payload_bytes = mm_payloads_bytes(plan, rank);
-    need->device_bytes = most_buffer_bytes + weight_bytes[0] + weight_bytes[1] + payload_bytes;
+    need->device_bytes =
+        layers_bytes + legs_bytes + weight_bytes[0] + weight_bytes[1] + payload_bytes;
     need->host_bytes = payload_bytes + mm_verifier_bytes(plan, rank) +
                        3 * matrix_values(&plan->source.model) * sizeof(mm_bf16);
     return MM_OK;
@@ -75,9 +82,9 @@ static enum mm_status observe_router(struct mm_runner *runner)
     minimoe_weights *weights[MM_WEIGHT_LAYOUTS] = {0};
     MM_TRY_LIBRARY(minimoe_weights_create(&config, runner->group->rank, plan->ranks, weights));
     MM_TRY(read_router(plan, weights));
-    MM_TRY(mm_runner_open_loop(runner, &config, weights[0]));
-    MM_TRY(mm_loop_check(&runner->loop, MM_PAYLOADS, true));
-    MM_TRY(mm_loop_close(&runner->loop));
+    MM_TRY(mm_runner_open_loop(runner, &config, weights[0], &runner->side_loop));
+    MM_TRY(mm_loop_check(&runner->side_loop, MM_PAYLOADS, true));
+    MM_TRY(mm_loop_close(&runner->side_loop));
     minimoe_weights_destroy(weights[0]);
     return mm_payloads_fetch(&runner->payloads);
 }

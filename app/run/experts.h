@@ -4,7 +4,7 @@
 
 #include "app/run/runner.h"
 
-/* What a rank needs for the whole run: weights, payloads, the largest layer and the reference. */
+/* What a rank needs for the whole run: weights, payloads, the open layers and the reference. */
 enum mm_status mm_run_memory_need(const struct mm_run_plan *plan, int rank,
                                   struct mm_memory_need *need);
 

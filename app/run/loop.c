@@ -2,9 +2,9 @@
 
 #include "app/progress.h"
 #include "base/clock.h"
+#include "base/hash.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 enum {
     /*
@@ -16,7 +16,7 @@ enum {
     BATCH = 4096, /* iterations between looks at the layer's status */
 };
 
-/* Iterations that run with no gap. */
+/* Checked iterations, or timed steps, that run with no gap. */
 struct batch {
     enum mm_status (*enqueue)(struct mm_loop *loop, const struct batch *batch, int index);
     int count;
@@ -29,7 +29,8 @@ struct batch {
 
 static bool routing_is_given(const struct mm_loop *loop)
 {
-    return mm_routing_is_given(loop->payloads->plan->routing);
+    /* The legs alone follow the routing that the whole layer left with the payloads. */
+    return !loop->weights || mm_routing_is_given(loop->payloads->plan->routing);
 }
 
 static enum mm_status enqueue_forward(void *argument)
@@ -39,6 +40,21 @@ static enum mm_status enqueue_forward(void *argument)
         routing_is_given(loop) ? MINIMOE_ROUTE_GIVEN : MINIMOE_ROUTE_BY_MODEL;
     return mm_from_library(
         minimoe_forward(loop->layer, loop->weights, loop->payloads->tokens, routing, loop->stream));
+}
+
+static enum mm_status enqueue_dispatch(void *argument)
+{
+    struct mm_loop *loop = argument;
+    void *rows;
+    const uint32_t *first_row;
+    return mm_from_library(
+        minimoe_dispatch(loop->layer, loop->payloads->tokens, loop->stream, &rows, &first_row));
+}
+
+static enum mm_status enqueue_combine(void *argument)
+{
+    struct mm_loop *loop = argument;
+    return mm_from_library(minimoe_combine(loop->layer, loop->stream));
 }
 
 static enum mm_status enqueue_copy(const struct mm_loop *loop, void *to, const void *from,
@@ -70,7 +86,8 @@ static enum mm_status enqueue_checked(struct mm_loop *loop, const struct batch *
     const struct mm_payload *payload =
         &loop->payloads->on_device[(loop->next_payload + index) % MM_PAYLOADS];
     MM_TRY(enqueue_payload(loop, payload));
-    MM_TRY(mm_replay_run(&loop->forward));
+    for (int step = 0; step < loop->step_count; step++)
+        MM_TRY(mm_replay_run(&loop->steps[step]));
     if (index < batch->keeping)
         MM_TRY(enqueue_keeping(loop, payload));
     return mm_from_library(
@@ -79,8 +96,8 @@ static enum mm_status enqueue_checked(struct mm_loop *loop, const struct batch *
 
 static enum mm_status enqueue_timed(struct mm_loop *loop, const struct batch *batch, int index)
 {
-    (void)batch, (void)index;
-    return mm_replay_run(&loop->forward);
+    (void)batch;
+    return mm_replay_run(&loop->steps[index % loop->step_count]);
 }
 
 static enum mm_status await_iteration(struct mm_loop *loop, const struct batch *batch, int index)
@@ -170,17 +187,23 @@ enum mm_status mm_loop_check(struct mm_loop *loop, int iterations, bool fresh)
     return set_in_step(loop, false);
 }
 
-static enum mm_status run_timed(struct mm_loop *loop, int warmup, int iters, double *us)
+/* All counts are of steps. */
+static enum mm_status run_timed(struct mm_loop *loop, int first, int end, double *us)
 {
+    const struct mm_run_options *options = &loop->payloads->plan->options;
+    int warmup = options->warmup * loop->step_count;
     struct batch batch = {enqueue_timed, BATCH, .stage = "warm-up", .total = warmup};
     for (; warmup > BATCH; warmup -= BATCH, batch.done_before += BATCH)
         MM_TRY(run_batch(loop, &batch));
-    for (int done = 0; done < iters; done += BATCH) {
-        const int untimed = done == 0 ? warmup : 1;
-        batch = (struct batch){
-            enqueue_timed,   untimed + MM_MIN(iters - done, BATCH), .untimed = untimed,
-            .us = us + done, .stage = "timed iterations",           .done_before = done,
-            .total = iters};
+    for (int done = first; done < end; done += BATCH) {
+        const int untimed = done == first ? warmup : loop->step_count;
+        batch = (struct batch){enqueue_timed,
+                               untimed + MM_MIN(end - done, BATCH),
+                               .untimed = untimed,
+                               .us = us + done,
+                               .stage = "timed iterations",
+                               .done_before = done,
+                               .total = options->iters * loop->step_count};
         MM_TRY(run_batch(loop, &batch));
     }
     return MM_OK;
@@ -199,14 +222,22 @@ static enum mm_status keep_slowest(const struct mm_group *group, double *us, int
     return MM_OK;
 }
 
-static enum mm_status check_timed_output(const struct mm_loop *loop)
+enum mm_status mm_loop_fetch(struct mm_loop *loop)
+{
+    struct mm_payloads *payloads = loop->payloads;
+    MM_TRY(mm_payloads_fetch(payloads));
+    loop->output_hash = mm_hash_bytes(0, payloads->on_host[0].output, payloads->rows_bytes);
+    return MM_OK;
+}
+
+enum mm_status mm_loop_check_output(const struct mm_loop *loop)
 {
     /* The host's copy of another payload's output has been verified, and is free to use. */
     const struct mm_payloads *payloads = loop->payloads;
-    mm_bf16 *timed = payloads->on_host[1].output;
+    mm_bf16 *last = payloads->on_host[1].output;
     MM_TRY(
-        mm_device_copy(payloads->device, timed, minimoe_output(loop->layer), payloads->rows_bytes));
-    if (memcmp(timed, payloads->on_host[0].output, payloads->rows_bytes) == 0)
+        mm_device_copy(payloads->device, last, minimoe_output(loop->layer), payloads->rows_bytes));
+    if (mm_hash_bytes(0, last, payloads->rows_bytes) == loop->output_hash)
         return MM_OK;
     return mm_fail(MM_WRONG_RESULT,
                    "rank %d's last timed output differs from the verified one; suspect its GPU or "
@@ -214,34 +245,33 @@ static enum mm_status check_timed_output(const struct mm_loop *loop)
                    loop->rank->group.rank);
 }
 
-static enum mm_status time_into(struct mm_loop *loop, double *us)
+enum mm_status mm_loop_prime(struct mm_loop *loop)
 {
     const struct mm_payloads *payloads = loop->payloads;
-    const struct mm_run_options *options = &payloads->plan->options;
+    loop->next_payload = 1;
     MM_TRY(enqueue_payload(loop, &payloads->on_device[0]));
     MM_TRY(mm_stream_fill(payloads->device, loop->stream, minimoe_output(loop->layer), 0xff,
                           payloads->rows_bytes));
-    MM_TRY(mm_stream_wait(payloads->device, loop->stream));
-    loop->next_payload = 1;
-    mm_sleep_ns((uint64_t)(options->rest_s * 1e9));
-
-    MM_TRY(set_in_step(loop, true));
-    MM_TRY(run_timed(loop, options->warmup, options->iters, us));
-    MM_TRY(set_in_step(loop, false));
-    MM_TRY(check_timed_output(loop));
-    return keep_slowest(&loop->rank->group, us, options->iters);
+    return mm_stream_wait(payloads->device, loop->stream);
 }
 
-enum mm_status mm_loop_time(struct mm_loop *loop, struct mm_summary *time_us)
+enum mm_status mm_loop_time(struct mm_loop *loop, int first, int end, double *us)
 {
-    const size_t iters = (size_t)loop->payloads->plan->options.iters;
-    double *us;
-    MM_TRY(mm_cpu_alloc(iters * sizeof *us, (void **)&us));
-    const enum mm_status status = time_into(loop, us);
-    if (status == MM_OK)
-        *time_us = mm_summarize(us, iters);
-    free(us);
-    return status;
+    first *= loop->step_count;
+    end *= loop->step_count;
+    mm_sleep_ns((uint64_t)(loop->payloads->plan->options.rest_s * 1e9));
+    MM_TRY(set_in_step(loop, true));
+    MM_TRY(run_timed(loop, first, end, us));
+    MM_TRY(set_in_step(loop, false));
+    return keep_slowest(&loop->rank->group, us + first, end - first);
+}
+
+enum mm_status mm_loop_step(struct mm_loop *loop, int step)
+{
+    MM_TRY(set_in_step(loop, true));
+    MM_TRY(mm_replay_run(&loop->steps[step]));
+    MM_TRY_LIBRARY(minimoe_wait(loop->layer, loop->stream));
+    return set_in_step(loop, false);
 }
 
 static void abort_layer(void *layer, enum mm_status status, const char *cause)
@@ -268,10 +298,13 @@ enum mm_status mm_loop_open(struct mm_loop *loop, const minimoe_config *config)
     MM_TRY(mm_stream_fill(device, loop->stream, loop->digest_slots, 0, sizeof(uint64_t)));
     MM_TRY(mm_stream_wait(device, loop->stream));
 
-    loop->forward = (struct mm_replay){enqueue_forward, loop, loop->stream, NULL};
+    loop->step_count = loop->weights ? 1 : MM_LOOP_LEGS;
+    loop->steps[0] = (struct mm_replay){loop->weights ? enqueue_forward : enqueue_dispatch, loop,
+                                        loop->stream, NULL};
+    loop->steps[MM_LOOP_COMBINE] = (struct mm_replay){enqueue_combine, loop, loop->stream, NULL};
     MM_TRY(mm_group_barrier(group));
-    if (minimoe_can_capture(loop->layer))
-        MM_TRY(mm_replay_capture(device, &loop->forward));
+    for (int step = 0; step < loop->step_count && minimoe_can_capture(loop->layer); step++)
+        MM_TRY(mm_replay_capture(device, &loop->steps[step]));
     return mm_group_barrier(group);
 }
 
@@ -279,7 +312,8 @@ enum mm_status mm_loop_close(struct mm_loop *loop)
 {
     MM_TRY(mm_group_barrier(&loop->rank->group));
     mm_job_remove_hook(&loop->hook);
-    mm_replay_release(&loop->forward);
+    for (int step = 0; step < loop->step_count; step++)
+        mm_replay_release(&loop->steps[step]);
     mm_timer_destroy(&loop->timer);
     mm_device_free(loop->payloads->device, loop->digest_slots);
     mm_host_free(loop->payloads->device, loop->batch_digests);

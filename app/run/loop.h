@@ -1,6 +1,6 @@
 /*
- * One rank's layer, and the iterations that run on it. All of these are collective. Nothing is
- * allocated, freed or captured on the device between opening and closing, when others may spin.
+ * One rank's layer, and the iterations that run on it. All of these are collective. Kernels run
+ * only between the barriers of one call, so other loops may be opened and closed meanwhile.
  */
 #ifndef MM_APP_RUN_LOOP_H
 #define MM_APP_RUN_LOOP_H
@@ -10,21 +10,27 @@
 #include "base/stats.h"
 #include "base/timer.h"
 
+#define MM_LEAST_US 1e-3 /* what a time counts as where it is a divisor */
+
+enum { MM_LOOP_DISPATCH, MM_LOOP_COMBINE, MM_LOOP_LEGS };
+
 struct mm_loop {
     /* The caller fills these. */
     struct mm_rank *rank;
     mm_stream stream;
     struct mm_payloads *payloads;
-    const minimoe_weights *weights;
+    const minimoe_weights *weights; /* without them, an iteration is the two legs alone */
 
     minimoe_group group;
     minimoe_layer *layer;
     struct mm_failure_hook hook;
-    struct mm_replay forward;
+    struct mm_replay steps[MM_LOOP_LEGS]; /* of an iteration: the whole layer, or each leg */
+    int step_count;
     struct mm_timer timer;
     uint64_t *digest_slots;  /* on the device: one for each iteration of a batch */
     uint64_t *batch_digests; /* their copy on the host */
     uint64_t digests[MM_PAYLOADS];
+    uint64_t output_hash; /* of payload 0, when it was last fetched */
     int next_payload;
     uint64_t checked; /* iterations so far */
 };
@@ -39,7 +45,22 @@ enum mm_status mm_loop_close(struct mm_loop *loop);
  */
 enum mm_status mm_loop_check(struct mm_loop *loop, int iterations, bool fresh);
 
-/* Times payload 0, an iteration taking as long as its slowest rank, and checks the last output. */
-enum mm_status mm_loop_time(struct mm_loop *loop, struct mm_summary *time_us);
+/* After fresh iterations, brings their outputs to the host. */
+enum mm_status mm_loop_fetch(struct mm_loop *loop);
+
+/* Gives the layer payload 0, for the calls below, and poisons its output. */
+enum mm_status mm_loop_prime(struct mm_loop *loop);
+
+/*
+ * Rests, warms up, and times iterations `first` to `end` with no gap. Each step of each has a place
+ * in `us`, which gets the time of its slowest rank.
+ */
+enum mm_status mm_loop_time(struct mm_loop *loop, int first, int end, double *us);
+
+/* Runs one step, and waits for it. */
+enum mm_status mm_loop_step(struct mm_loop *loop, int step);
+
+/* Whether the last output is the one that was fetched. */
+enum mm_status mm_loop_check_output(const struct mm_loop *loop);
 
 #endif

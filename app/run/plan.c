@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { DEFAULT_TOKENS = 128 };
+enum { DEFAULT_TOKENS = 128, DEFAULT_ROUNDS = 10 };
 
 int mm_plan_tokens(const struct mm_run_plan *plan, int size, int rank)
 {
@@ -74,6 +74,22 @@ minimoe_config mm_plan_config(const struct mm_run_plan *plan, int size,
         .dtype = model->fp8_experts ? MINIMOE_DTYPE_FP8 : MINIMOE_DTYPE_BF16,
         .dispatch_dtype = model->fp8_tokens ? MINIMOE_DTYPE_FP8 : MINIMOE_DTYPE_BF16,
     };
+}
+
+minimoe_config mm_plan_legs_config(const struct mm_run_plan *plan, int size,
+                                   const struct mm_variant *variant, int gpu)
+{
+    minimoe_config config = mm_plan_config(plan, size, variant, gpu);
+    config.kernel = MINIMOE_KERNEL_SPLIT;
+    config.dtype = MINIMOE_DTYPE_BF16;
+    config.intermediate = MM_SIZE_UNIT;
+    config.shared_intermediate = config.waves = config.communication_sms = 0;
+    return config;
+}
+
+int mm_plan_open_layers(const struct mm_run_plan *plan)
+{
+    return plan->options.rounds > 1 ? plan->variant_count : 1;
 }
 
 static void default_to(int *count, int value)
@@ -219,8 +235,9 @@ static enum mm_status add_variant(struct mm_run_plan *plan, const char *transpor
         kernel = needs.by_exchange ? "split" : "fused";
     int index;
     MM_TRY(mm_parse_choice("kernel", MM_KERNEL_CHOICES, kernel, &index));
-    plan->variants[plan->variant_count++] =
-        (struct mm_variant){transport, kernel, (minimoe_kernel)index};
+    struct mm_variant *variant = &plan->variants[plan->variant_count++];
+    *variant = (struct mm_variant){transport, kernel, (minimoe_kernel)index, ""};
+    snprintf(variant->name, sizeof variant->name, "%s/%s", transport, kernel);
     return MM_OK;
 }
 
@@ -235,6 +252,12 @@ static enum mm_status resolve_variants(struct mm_run_plan *plan)
             MM_TRY(add_variant(plan, options->transports.values[transport],
                                options->kernels.count ? options->kernels.values[kernel] : NULL));
 
+    default_to(&options->rounds,
+               plan->variant_count > 1 ? MM_MIN(options->iters, DEFAULT_ROUNDS) : 1);
+    if (options->rounds > options->iters)
+        return mm_fail(MM_BAD_INPUT,
+                       "%d iterations cannot fill %d rounds; raise --iters or lower --rounds",
+                       options->iters, options->rounds);
     if (options->output && plan->sizes * plan->variant_count > 1)
         return mm_fail(MM_BAD_INPUT,
                        "--output takes one result and this run has %d; give one token count, "

@@ -13,6 +13,7 @@ struct mm_variant {
     const char *transport;
     const char *kernel_name;
     minimoe_kernel kernel;
+    char name[64]; /* such as "gda/fused" */
 };
 
 /* A run has a result for each of its `sizes` (entries of the token sweep) and each variant. */
@@ -45,6 +46,12 @@ uint64_t mm_plan_all_tokens(const struct mm_run_plan *plan, int size);
 /* Valid while the plan's map is. */
 minimoe_config mm_plan_config(const struct mm_run_plan *plan, int size,
                               const struct mm_variant *variant, int gpu);
+/* Of a layer that dispatches and combines as the variant does, and computes nothing. */
+minimoe_config mm_plan_legs_config(const struct mm_run_plan *plan, int size,
+                                   const struct mm_variant *variant, int gpu);
+
+/* How many variants are measured together: all if they take turns, else one. */
+int mm_plan_open_layers(const struct mm_run_plan *plan);
 
 /* Takes over the library's status and message. */
 static inline enum mm_status mm_from_library(minimoe_status status)

@@ -10,7 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-static void add(const struct mm_runner *runner, json_t *fields)
+void mm_record(const struct mm_runner *runner, json_t *fields)
 {
     if (runner->report)
         mm_report_add_to_row(runner->report, fields);
@@ -23,34 +23,36 @@ void mm_record_begin(const struct mm_runner *runner, int size, const struct mm_v
     const struct mm_run_plan *plan = &runner->run->plan;
     if (!runner->report)
         return;
-    add(runner, mm_summary_of_case(plan, size, variant));
-    add(runner, json_pack("{sn sb sf si si}", "nic", "verified", false, "tolerance",
-                          mm_reference_tolerance(&plan->source.model), "iters", plan->options.iters,
-                          "warmup", plan->options.warmup));
+    mm_record(runner, mm_summary_of_case(plan, size, variant));
+    mm_record(runner,
+              json_pack("{sn sb sf si si si}", "nic", "verified", false, "tolerance",
+                        mm_reference_tolerance(&plan->source.model), "iters", plan->options.iters,
+                        "warmup", plan->options.warmup, "rounds", plan->options.rounds));
 }
 
-void mm_record_verification(const struct mm_runner *runner, const struct mm_verification *found)
+void mm_record_verification(const struct mm_runner *runner, const struct mm_loop *loop,
+                            const struct mm_verification *found)
 {
     json_t *error = isfinite(found->max_error) ? json_real(found->max_error) : json_null();
-    add(runner,
-        json_pack("{so sI sI}", "max_rel_error", error, "tokens_checked", (json_int_t)found->tokens,
-                  "iterations_checked", (json_int_t)runner->loop.checked));
+    mm_record(runner, json_pack("{so sI sI}", "max_rel_error", error, "tokens_checked",
+                                (json_int_t)found->tokens, "iterations_checked",
+                                (json_int_t)loop->checked));
 }
 
-void mm_record_time(const struct mm_runner *runner, int size, const struct mm_variant *variant,
-                    const struct mm_summary *time_us)
+void mm_record_time(const struct mm_runner *runner, const struct mm_loop *loop, int size,
+                    const struct mm_variant *variant, const struct mm_summary *time_us)
 {
     struct mm_run *run = runner->run;
     if (!runner->report)
         return;
     const uint64_t tokens = mm_plan_all_tokens(&run->plan, size);
-    const double rate = (double)tokens / fmax(time_us->p50, 1e-3) * 1e6;
-    add(runner, json_pack("{so sf sb}", "time_us", mm_summary_json(time_us), "tokens_per_s", rate,
-                          "graph", runner->loop.forward.graph != NULL));
+    const double rate = (double)tokens / fmax(time_us->p50, MM_LEAST_US) * 1e6;
+    mm_record(runner, json_pack("{so sf sb}", "time_us", mm_summary_json(time_us), "tokens_per_s",
+                                rate, "graph", loop->steps[0].graph != NULL));
 
     const int mhz = mm_system_sm_clock_mhz(&runner->seat);
     if (mhz > 0) {
-        add(runner, json_pack("{si}", "sm_clock_mhz", mhz));
+        mm_record(runner, json_pack("{si}", "sm_clock_mhz", mhz));
         mm_report_add_to_system(runner->report, json_pack("{si}", "sm_clock_mhz", mhz));
     }
     if (rate < run->plan.options.min_tokens_per_s && !*run->too_slow)
@@ -63,12 +65,13 @@ void mm_record_time(const struct mm_runner *runner, int size, const struct mm_va
 
 void mm_record_soak(const struct mm_runner *runner, uint64_t rounds, double seconds)
 {
-    add(runner, json_pack("{s{sI sf}}", "soak", "rounds", (json_int_t)rounds, "seconds", seconds));
+    mm_record(runner,
+              json_pack("{s{sI sf}}", "soak", "rounds", (json_int_t)rounds, "seconds", seconds));
 }
 
 enum mm_status mm_record_end(const struct mm_runner *runner)
 {
-    add(runner, json_pack("{sb}", "verified", true));
+    mm_record(runner, json_pack("{sb}", "verified", true));
     return runner->report ? mm_report_end_row(runner->report) : MM_OK;
 }
 
@@ -93,6 +96,39 @@ static enum mm_status merge_bytes(const struct mm_group *group, json_t *layer, b
     return MM_OK;
 }
 
+enum mm_status mm_record_collect(const struct mm_runner *runner, const json_t *mine, json_t **all)
+{
+    char *text = json_dumps(mine, JSON_COMPACT), *texts = NULL;
+    const enum mm_status status = mm_rank_collect(runner->rank, text ? text : "",
+                                                  text ? strlen(text) + 1 : 1, (void **)&texts);
+    *all = texts ? json_array() : NULL;
+    const char *next = texts;
+    for (int rank = 0; texts && rank < runner->group->size; rank++, next += strlen(next) + 1)
+        json_array_append_new(*all, *next ? json_loads(next, 0, NULL) : json_null());
+    free(text);
+    free(texts);
+    return status;
+}
+
+static enum mm_status record_traffic(const struct mm_runner *runner, const json_t *peer_bytes)
+{
+    enum { MOST_RANKS = 512 }; /* past which the matrix would swamp the files */
+    json_t *matrix;
+    if (runner->group->size > MOST_RANKS)
+        return MM_OK;
+    MM_TRY(mm_record_collect(runner, peer_bytes, &matrix));
+    mm_record(runner, json_pack("{so*}", "traffic_bytes", matrix));
+    return MM_OK;
+}
+
+/* Threads that a rank's transport keeps spinning, the software NIC's aside. */
+static json_int_t busy_cores(const json_t *layer)
+{
+    const char *doorbell = json_string_value(json_object_get(layer, "doorbell"));
+    return json_integer_value(json_object_get(layer, "proxy_workers")) +
+           (doorbell && strcmp(doorbell, "cpu") == 0);
+}
+
 static void remark_on_layer(struct mm_report *report, const json_t *layer)
 {
     const json_t *warnings = json_object_get(layer, "warnings");
@@ -104,15 +140,20 @@ static void remark_on_layer(struct mm_report *report, const json_t *layer)
                                "those of any RDMA hardware.");
 }
 
-enum mm_status mm_record_layer(const struct mm_runner *runner, bool with_traffic)
+enum mm_status mm_record_layer(const struct mm_runner *runner, const struct mm_loop *loop,
+                               bool with_traffic)
 {
     const char *text;
-    MM_TRY_LIBRARY(minimoe_describe(runner->loop.layer, &text));
+    MM_TRY_LIBRARY(minimoe_describe(loop->layer, &text));
     json_t *layer = json_loads(text, 0, NULL);
-    const enum mm_status status = merge_bytes(runner->group, layer, with_traffic);
+    enum mm_status status = merge_bytes(runner->group, layer, with_traffic);
+    if (status == MM_OK && with_traffic)
+        status = record_traffic(runner, json_object_get(layer, "peer_bytes"));
+    json_object_del(layer, "peer_bytes");
+    json_object_set_new(layer, "cpu_cores", json_integer(busy_cores(layer)));
     if (runner->report)
         remark_on_layer(runner->report, layer);
-    add(runner, layer);
+    mm_record(runner, layer);
     return status;
 }
 
@@ -128,7 +169,7 @@ static enum mm_status record_hash(const struct mm_runner *runner)
     MM_TRY(mm_group_gather(runner->group, &sum, sums, sizeof sum));
     for (int rank = 1; rank < runner->group->size; rank++)
         sums[0] += sums[rank];
-    add(runner, json_pack("{so}", "output_hash", json_sprintf("%016" PRIx64, sums[0])));
+    mm_record(runner, json_pack("{so}", "output_hash", json_sprintf("%016" PRIx64, sums[0])));
     return MM_OK;
 }
 
@@ -139,9 +180,13 @@ static enum mm_status record_imbalance(const struct mm_runner *runner, int size)
     MM_TRY(mm_experts_load(runner, load));
     if (!runner->report)
         return MM_OK;
+    int used = 0;
+    for (int expert = 0; expert < plan->source.model.experts; expert++)
+        used += load[expert] > 0;
+    mm_record(runner, json_pack("{si}", "experts_used", used));
     const struct mm_imbalance imbalance = mm_expert_map_imbalance(&plan->map, load);
-    add(runner, json_pack("{s{sf sf}}", "imbalance", "by_expert", imbalance.by_expert, "by_rank",
-                          imbalance.by_rank));
+    mm_record(runner, json_pack("{s{sf sf}}", "imbalance", "by_expert", imbalance.by_expert,
+                                "by_rank", imbalance.by_rank));
     mm_report_note(runner->report,
                    "Load at %" PRIu64 " tokens, busiest over mean: %.2f by expert, %.2f by rank.",
                    mm_plan_all_tokens(plan, size), imbalance.by_expert, imbalance.by_rank);

@@ -4,16 +4,24 @@
 
 #include "app/run/runner.h"
 
+/* Takes over the reference. */
+void mm_record(const struct mm_runner *runner, json_t *fields);
+
 void mm_record_begin(const struct mm_runner *runner, int size, const struct mm_variant *variant);
-void mm_record_verification(const struct mm_runner *runner, const struct mm_verification *found);
-void mm_record_time(const struct mm_runner *runner, int size, const struct mm_variant *variant,
-                    const struct mm_summary *time_us);
+void mm_record_verification(const struct mm_runner *runner, const struct mm_loop *loop,
+                            const struct mm_verification *found);
+void mm_record_time(const struct mm_runner *runner, const struct mm_loop *loop, int size,
+                    const struct mm_variant *variant, const struct mm_summary *time_us);
 void mm_record_soak(const struct mm_runner *runner, uint64_t rounds, double seconds);
 /* Every check has passed. */
 enum mm_status mm_record_end(const struct mm_runner *runner);
 
+/* Collective. Rank 0 gets an array of every rank's object or array; the others get NULL. */
+enum mm_status mm_record_collect(const struct mm_runner *runner, const json_t *mine, json_t **all);
+
 /* Collective. What really runs and, `with_traffic`, what the last call moved. */
-enum mm_status mm_record_layer(const struct mm_runner *runner, bool with_traffic);
+enum mm_status mm_record_layer(const struct mm_runner *runner, const struct mm_loop *loop,
+                               bool with_traffic);
 
 /* Collective. The hash and the load of payload 0, and with `save`, the files that hold it. */
 enum mm_status mm_record_output(const struct mm_runner *runner, int size, bool save);

@@ -2,8 +2,11 @@
 
 #include "app/launch/processes.h"
 #include "app/run/experts.h"
+#include "app/run/legs.h"
+#include "app/run/ranges.h"
 #include "app/run/result.h"
 #include "app/run/summary.h"
+#include "app/run/verdict.h"
 #include "app/system.h"
 
 #include <stdlib.h>
@@ -26,7 +29,11 @@ static enum mm_status take_seat(struct mm_runner *runner, struct mm_seat *seats)
         mm_system_report_seats(runner->report, seats, plan->ranks);
     struct mm_memory_need need;
     MM_TRY(mm_run_memory_need(plan, runner->group->rank, &need));
-    return mm_seat_check_memory(runner->group, seats, need);
+    const enum mm_status status = mm_seat_check_memory(runner->group, seats, need);
+    if (status != MM_OK && mm_plan_open_layers(plan) > 1)
+        return mm_fail(status, "%s, or --rounds 1, which opens one layer at a time",
+                       mm_error_message());
+    return status;
 }
 
 static enum mm_status create_verifier(struct mm_rank *rank, void *argument)
@@ -69,12 +76,9 @@ static enum mm_status run_rank(struct mm_rank *rank, void *argument)
                                  .rank = rank,
                                  .group = &rank->group,
                                  .report = rank->group.rank == 0 ? &run->report : NULL};
-    MM_TRY(set_up(runner));
-    for (int size = 0; size < run->plan.sizes; size++) {
-        MM_TRY(mm_payloads_load(&runner->payloads, size, 0));
-        for (int variant = 0; variant < run->plan.variant_count; variant++)
-            MM_TRY(mm_result_measure(runner, size, &run->plan.variants[variant]));
-    }
+    MM_TRY(MM_IN_RANGE("set up", set_up(runner)));
+    for (int size = 0; size < run->plan.sizes; size++)
+        MM_TRY(mm_results_measure(runner, size));
     tear_down(runner);
     return MM_OK;
 }
@@ -88,7 +92,19 @@ static enum mm_status run_ranks(struct mm_run *run)
     return MM_OK;
 }
 
-static enum mm_status carry_out(struct mm_run *run)
+static enum mm_status run_and_report(struct mm_run *run)
+{
+    const struct mm_run_plan *plan = &run->plan;
+    const size_t rounds = (size_t)plan->sizes * plan->variant_count * plan->options.rounds;
+    MM_TRY(mm_cpu_alloc(rounds * sizeof *run->round_us, (void **)&run->round_us));
+    MM_TRY(run_ranks(run));
+    mm_report_print_notes(&run->report);
+    mm_legs_print(&run->report);
+    mm_verdict_report(run);
+    return MM_OK;
+}
+
+static enum mm_status carry_out(struct mm_run *run, json_t **document)
 {
     const bool dry_run = run->plan.options.dry_run;
     struct mm_memory_need need;
@@ -98,22 +114,30 @@ static enum mm_status carry_out(struct mm_run *run)
     if (mm_processes()->index != 0)
         return dry_run ? MM_OK : run_ranks(run);
 
-    mm_summary_open_report(&run->plan, &run->report);
+    mm_summary_open_report(&run->plan, document != NULL, &run->report);
     const enum mm_status status =
-        dry_run ? mm_summary_report_memory(&run->plan, &run->report) : run_ranks(run);
+        dry_run ? mm_summary_report_memory(&run->plan, &run->report) : run_and_report(run);
     if (status != MM_OK)
         mm_job_fail(status);
+    if (document)
+        *document = json_incref(run->report.document);
     MM_TRY(mm_report_close(&run->report));
     return *run->too_slow ? mm_fail(MM_TOO_SLOW, "%s", run->too_slow) : MM_OK;
 }
 
-enum mm_status mm_run_command(int argc, char **argv)
+enum mm_status mm_run_for_document(int argc, char **argv, json_t **document)
 {
     struct mm_run run = {0};
     bool helped;
     enum mm_status status = mm_run_options_parse(argc, argv, &run.plan.options, &helped);
     if (status == MM_OK && !helped)
-        status = carry_out(&run);
+        status = carry_out(&run, document);
     mm_plan_free(&run.plan);
+    free(run.round_us);
     return status;
+}
+
+enum mm_status mm_run_command(int argc, char **argv)
+{
+    return mm_run_for_document(argc, argv, NULL);
 }

@@ -5,7 +5,7 @@
 #define FIELD(name) .offset = offsetof(struct mm_run_options, name)
 #define FROM(low, high) .least = (low), .most = (high)
 
-enum { MOST_ITERATIONS = 10000000, MOST_SECONDS = 10000000 };
+enum { MOST_ITERATIONS = 10000000, MOST_SECONDS = 10000000, MOST_ROUNDS = 1000 };
 
 static const struct mm_option model_options[] = {
     {"model", 0, "NAME|FILE|DIR", NULL,
@@ -78,9 +78,15 @@ static const struct mm_option layer_options[] = {
 static const struct mm_option measuring_options[] = {
     {"iters", 'n', "N", NULL, "Timed iterations (default: 50 on a GPU, else 5)", MM_OPTION_COUNT,
      FIELD(iters), FROM(1, MOST_ITERATIONS)},
-    {"warmup", 'w', "N", NULL, "Iterations just before them (default: 10 on a GPU, else 1)",
+    {"warmup", 'w', "N", NULL, "Iterations just before each round (default: 10 on a GPU, else 1)",
      MM_OPTION_COUNT, FIELD(warmup), FROM(0, MOST_ITERATIONS)},
-    {"rest", 0, "SECONDS", "0", "Idle time before the warm-up", MM_OPTION_REAL, FIELD(rest_s),
+    {"rounds", 0, "N", NULL,
+     "Parts of the timed iterations, in which transports and kernels take turns; 1 runs each "
+     "alone, with no verdict (default: 10 if there are several, else 1)",
+     MM_OPTION_COUNT, FIELD(rounds), FROM(1, MOST_ROUNDS)},
+    {"legs", 0, NULL, NULL, "Also time dispatch and combine alone, with no experts between them",
+     MM_OPTION_FLAG, FIELD(legs)},
+    {"rest", 0, "SECONDS", "0", "Idle time before each warm-up", MM_OPTION_REAL, FIELD(rest_s),
      FROM(0, 300)},
     {"checked-iters", 0, "N", "3",
      "Checked iterations before the timed ones (at least 3 run), and again after", MM_OPTION_COUNT,

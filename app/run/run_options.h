@@ -27,8 +27,9 @@ struct mm_run_options {
     int redundant_experts;
     struct mm_setting_options settings;
 
-    int iters, warmup, checked_iters, check_tokens;
+    int iters, warmup, rounds, checked_iters, check_tokens;
     double rest_s, duration_s, min_tokens_per_s;
+    bool legs;
     int delay_rank;
     double delay_us;
 

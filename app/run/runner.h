@@ -14,6 +14,7 @@ struct mm_run {
     struct mm_report report; /* rank 0's */
     struct mm_verifier verifier;
     struct mm_runner *runners;
+    double *round_us; /* rank 0's: the median of each round, of each variant, of each size */
     char too_slow[MM_MESSAGE_BYTES]; /* about the first result under the threshold, or empty */
 };
 
@@ -26,7 +27,7 @@ struct mm_runner {
     mm_stream stream;
     struct mm_payloads payloads;
     minimoe_weights *weights[MM_WEIGHT_LAYOUTS];
-    struct mm_loop loop;
+    struct mm_loop side_loop; /* of a layer that gives no result of its own */
 };
 
 static inline int mm_weight_layout(const struct mm_variant *variant)
@@ -34,15 +35,22 @@ static inline int mm_weight_layout(const struct mm_variant *variant)
     return variant->kernel == MINIMOE_KERNEL_CUBLAS;
 }
 
+static inline double *mm_run_round_us(const struct mm_run *run, int size, int variant)
+{
+    const size_t result = (size_t)size * run->plan.variant_count + variant;
+    return &run->round_us[result * run->plan.options.rounds];
+}
+
 static inline enum mm_status mm_runner_open_loop(struct mm_runner *runner,
                                                  const minimoe_config *config,
-                                                 const minimoe_weights *weights)
+                                                 const minimoe_weights *weights,
+                                                 struct mm_loop *loop)
 {
-    runner->loop = (struct mm_loop){.rank = runner->rank,
-                                    .stream = runner->stream,
-                                    .payloads = &runner->payloads,
-                                    .weights = weights};
-    return mm_loop_open(&runner->loop, config);
+    *loop = (struct mm_loop){.rank = runner->rank,
+                             .stream = runner->stream,
+                             .payloads = &runner->payloads,
+                             .weights = weights};
+    return mm_loop_open(loop, config);
 }
 
 #endif

@@ -63,11 +63,11 @@ static void report_model(const struct mm_model_source *source, struct mm_report 
     mm_report_set(report, "model", record);
 }
 
-void mm_summary_open_report(const struct mm_run_plan *plan, struct mm_report *report)
+void mm_summary_open_report(const struct mm_run_plan *plan, bool silent, struct mm_report *report)
 {
     const struct mm_run_options *options = &plan->options;
     const bool taken =
-        mm_file_is_stdout(options->output) || mm_file_is_stdout(options->save_routing);
+        silent || mm_file_is_stdout(options->output) || mm_file_is_stdout(options->save_routing);
     mm_report_open(report, options->report, taken, options->dry_run ? "memory" : "results",
                    options->dry_run ? memory_columns : result_columns);
     mm_system_report_job(report);
@@ -97,9 +97,10 @@ json_t *mm_summary_of_case(const struct mm_run_plan *plan, int size,
                   variant->transport, "device", mm_device_name(options->launch.device), "kernel",
                   variant->kernel_name, "ranks", plan->ranks, "rank_tokens", rank_tokens, "tokens",
                   (json_int_t)mm_plan_all_tokens(plan, size));
-    json_object_update_new(fields, json_pack("{ss ss si}", "dtype", dtype_name(model->fp8_experts),
-                                             "dispatch_dtype", dtype_name(model->fp8_tokens),
-                                             "comm_sms", options->communication_sms));
+    json_object_update_new(fields, json_pack("{ss ss ss si}", "variant", variant->name, "dtype",
+                                             dtype_name(model->fp8_experts), "dispatch_dtype",
+                                             dtype_name(model->fp8_tokens), "comm_sms",
+                                             options->communication_sms));
     json_object_update_new(fields, json_pack("{so ss si so}", "routing",
                                              mm_json_text(mm_routing_description(plan->routing)),
                                              "placement", mm_map_policy_name(plan->placement),

@@ -5,7 +5,7 @@
 #include "app/run/plan.h"
 
 /* Opens the report, and gives it the versions, the model and the workload. */
-void mm_summary_open_report(const struct mm_run_plan *plan, struct mm_report *report);
+void mm_summary_open_report(const struct mm_run_plan *plan, bool silent, struct mm_report *report);
 
 /* The fields that tell one result from another. */
 json_t *mm_summary_of_case(const struct mm_run_plan *plan, int size,
