@@ -9,7 +9,15 @@ from pathlib import Path
 
 import harness
 
-ON_EVERY_DEVICE = ["test_results", "test_workloads", "test_faults", "test_random", "test_verdict"]
+ON_EVERY_DEVICE = [
+    "test_results",
+    "test_workloads",
+    "test_faults",
+    "test_random",
+    "test_cluster",
+    "test_doctor",
+    "test_verdict",
+]
 
 if __name__ == "__main__":
     if len(sys.argv) < 3:

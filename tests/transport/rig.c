@@ -9,6 +9,7 @@
 
 enum mm_status rig_open(struct rig *rig, const struct plan *plan, const struct mm_group *group)
 {
+    const uint64_t rows = (uint64_t)plan->traffic.workers * plan->traffic.rows;
     const struct mm_transport_config config = {
         .name = plan->transport,
         .settings = plan->settings,
@@ -16,6 +17,8 @@ enum mm_status rig_open(struct rig *rig, const struct plan *plan, const struct m
         .window_bytes = plan->request != NO_REQUEST
                             ? REQUEST_WINDOW
                             : row_offset(&plan->traffic, 1 + 2 * group->size, 0, 0),
+        .exchange_bytes = rows * plan->traffic.row_bytes,
+        .exchange_messages = rows + plan->traffic.workers,
         .inject_from_offset = plan->traffic.rows_at,
         .first_index = plan->first_index};
     *rig = (struct rig){.plan = plan, .group = group};
@@ -78,14 +81,28 @@ static enum mm_status capture(const struct rig *rig, const struct mm_launch *lau
     return mm_stream_wait(rig->plan->device, rig->stream);
 }
 
-static enum mm_status run_kernels(const struct rig *rig)
+static struct mm_launch launch_of(const struct rig *rig, void *arguments[2])
 {
     enum { WARPS = 4 };
     const struct mm_link *link = mm_transport_link(rig->transport);
-    void *arguments[] = {(void *)link, (void *)rig->plan};
-    const struct mm_launch launch = {rig_kernel(link->kind),
-                                     MM_CEIL_DIV(rig->plan->traffic.workers, WARPS), WARPS * 32, 0,
-                                     arguments};
+    arguments[0] = (void *)link;
+    arguments[1] = (void *)rig->plan;
+    return (struct mm_launch){rig_kernel(link->kind),
+                              MM_CEIL_DIV(rig->plan->traffic.workers, WARPS), WARPS * 32, 0,
+                              arguments};
+}
+
+static enum mm_status enqueue_kernel(const struct rig *rig)
+{
+    void *arguments[2];
+    const struct mm_launch launch = launch_of(rig, arguments);
+    return mm_transport_launch(rig->transport, &launch, rig->stream);
+}
+
+static enum mm_status run_kernels(const struct rig *rig)
+{
+    void *arguments[2];
+    const struct mm_launch launch = launch_of(rig, arguments);
     cudaGraphExec_t replay = NULL;
     MM_TRY(mm_group_agree(rig->group, capture(rig, &launch, &replay)));
     MM_TRY(mm_transport_launch(rig->transport, &launch, rig->stream));
@@ -97,7 +114,26 @@ static enum mm_status run_kernels(const struct rig *rig)
 }
 #else
 #define run_kernels run_threads
+#define enqueue_kernel run_threads
 #endif
+
+static enum mm_status run_exchanges(const struct rig *rig)
+{
+    struct plan half = *rig->plan;
+    struct rig by_halves = *rig;
+    by_halves.plan = &half;
+    half.launches = 1;
+    for (int i = 0; i < 2 * half.traffic.rounds * MM_MAX(rig->plan->launches, 1); i++) {
+        half.receiving = i % 2;
+        if (half.receiving)
+            MM_TRY(mm_transport_exchange(rig->transport, rig->stream));
+        if (half.device.kind == MM_DEVICE_CPU)
+            MM_TRY(run_threads(&by_halves));
+        else
+            MM_TRY(enqueue_kernel(&by_halves));
+    }
+    return mm_stream_wait(half.device, rig->stream);
+}
 
 static enum mm_status check_ledger(const struct rig *rig)
 {
@@ -116,7 +152,9 @@ static enum mm_status check_ledger(const struct rig *rig)
 
 enum mm_status rig_run(struct rig *rig)
 {
-    if (rig->plan->device.kind == MM_DEVICE_CPU)
+    if (mm_transport_link(rig->transport)->kind == MM_LINK_COLLECTIVE)
+        MM_TRY(run_exchanges(rig));
+    else if (rig->plan->device.kind == MM_DEVICE_CPU)
         MM_TRY(mm_group_agree(rig->group, run_threads(rig)));
     else
         MM_TRY(run_kernels(rig));

@@ -17,6 +17,7 @@ struct plan {
     int launches;         /* 0 is one; a GPU replays the later ones from a graph */
     enum request request; /* sent in place of the traffic */
     struct traffic traffic;
+    bool receiving; /* set by the rig: which half of a round this launch runs, under nccl or mpi */
 };
 
 struct rig {
@@ -44,7 +45,9 @@ MM_END_C
 MM_WORKER void run_worker(enum mm_link_kind kind, const struct mm_link *link,
                           const struct plan *plan, int worker)
 {
-    if (kind == MM_LINK_GDA && plan->request != NO_REQUEST)
+    if (kind == MM_LINK_COLLECTIVE)
+        run_half_round(link, &plan->traffic, worker, plan->receiving);
+    else if (kind == MM_LINK_GDA && plan->request != NO_REQUEST)
         run_request(link, plan->request);
     else
         run_traffic(kind, link, &plan->traffic, worker);

@@ -10,11 +10,12 @@
 struct variant {
     const char *transport;
     const char *settings[3];
-    bool wire; /* between ranks 0 and 1 */
+    bool wire; /* there is a NIC between ranks 0 and 1 */
 };
 
 static const struct variant variants[] = {
     {"p2p", {NULL}, false},
+    {"mpi", {NULL}, false},
     {"gda", {NULL}, true},
     {"gda", {"queues=host", "channels=1"}, true},
     {"gda", {"doorbell=cpu", "nic-sms=2"}, true},
@@ -147,21 +148,23 @@ static uint64_t bytes_sent(const struct traffic *traffic, int rank)
 static enum mm_status check_accounts(struct rig *rig)
 {
     const int rank = rig->group->rank;
-    const bool has_nic = strcmp(rig->plan->transport, "p2p") != 0;
+    const enum mm_link_kind kind = mm_transport_link(rig->transport)->kind;
+    const bool has_nic = mm_has_queues(kind), by_exchange = kind == MM_LINK_COLLECTIVE;
     const uint64_t wanted = has_nic ? 2 * bytes_sent(&rig->plan->traffic, rank) : 0;
     const uint64_t began = mm_now_ns();
     MM_TRY(rig_run(rig));
     if (mm_now_ns() - began < wanted * 8)
         return mm_fail(MM_WRONG_RESULT, "the traffic outran the link");
     for (int peer = 0; peer < rig->group->size; peer++)
-        if (mm_transport_is_wire(rig->transport, peer) != (has_nic && peer / 2 != rank / 2))
+        if (mm_transport_is_wire(rig->transport, peer) !=
+            (by_exchange ? peer != rank : has_nic && peer / 2 != rank / 2))
             return mm_fail(MM_WRONG_RESULT, "rank %d reaches %d the wrong way", rank, peer);
 
     json_t *record = json_object();
     const enum mm_status status = mm_transport_describe(rig->transport, record);
     const bool right =
         (uint64_t)json_integer_value(json_object_get(record, "nic_bytes")) == wanted &&
-        json_array_size(json_object_get(record, "warnings")) == !has_nic;
+        json_array_size(json_object_get(record, "warnings")) == (size_t)!has_nic + by_exchange;
     json_decref(record);
     return right ? status : mm_fail(MM_WRONG_RESULT, "rank %d is described wrongly", rank);
 }

@@ -131,7 +131,7 @@ MM_WORKER bool arrive(uint32_t *counter, int workers)
     return (mm_from_lane(before, 0) + 1) % workers == 0;
 }
 
-MM_WORKER bool run_round(enum mm_link_kind kind, struct turn turn)
+MM_WORKER bool send_round(enum mm_link_kind kind, struct turn turn)
 {
     const struct mm_link *link = turn.link;
     struct ledger *ledger = (struct ledger *)link->window;
@@ -144,7 +144,13 @@ MM_WORKER bool run_round(enum mm_link_kind kind, struct turn turn)
         for (int step = 1; running && step < link->ranks; step++)
             running = mm_signal(kind, link, turn_path(turn, (link->rank + step) % link->ranks),
                                 turn_signal(turn, link->rank));
+    return running;
+}
 
+MM_WORKER bool receive_round(enum mm_link_kind kind, struct turn turn)
+{
+    const struct mm_link *link = turn.link;
+    bool running = true;
     for (int step = 1; running && step < link->ranks; step++) {
         const int peer = (link->rank + step) % link->ranks;
         const struct mm_signal signal = turn_signal(turn, peer);
@@ -167,12 +173,25 @@ MM_WORKER void run_traffic(enum mm_link_kind kind, const struct mm_link *link,
     struct ledger *ledger = (struct ledger *)link->window;
     struct turn turn = {link, traffic, worker, ledger->rounds_done[worker]};
     const uint32_t end = turn.round + traffic->rounds;
-    while (turn.round < end && run_round(kind, turn))
+    while (turn.round < end && send_round(kind, turn) && receive_round(kind, turn))
         turn.round++;
     mm_sync_lanes();
     ledger->rounds_done[worker] = turn.round;
     if (arrive(&ledger->workers_done, traffic->workers) && mm_lane() == 0)
         mm_link_leave(kind, link);
+}
+
+/* Where the host must exchange between them, a launch runs one half of one round. */
+MM_WORKER void run_half_round(const struct mm_link *link, const struct traffic *traffic, int worker,
+                              bool receiving)
+{
+    uint32_t *done = &((struct ledger *)link->window)->rounds_done[worker];
+    const struct turn turn = {link, traffic, worker, *done};
+    mm_sync_lanes();
+    if (!receiving)
+        send_round(MM_LINK_COLLECTIVE, turn);
+    else if (receive_round(MM_LINK_COLLECTIVE, turn))
+        *done = turn.round + 1;
 }
 
 #endif

@@ -1,0 +1,61 @@
+"""The decks run, and move the rows that they say they do."""
+
+import json
+import os
+import re
+from typing import Any
+
+import harness
+from harness import MPI_ENVIRONMENT, ROOT, Case, finish, start
+
+HIDDEN = 16
+# Which rows travel does not depend on their width. mpi moves what nccl does.
+NARROW = ["--hidden", HIDDEN, "--intermediate", 16, "--shared-intermediate", 0, "--device", "cpu"]
+NARROW += ["--transport", "gda,mpi", "-n", 1, "-w", 0, "--checked-iters", 1, "--check-tokens", 1]
+
+# Runs a step's tasks as threads of one process.
+SRUN = """#!/bin/sh
+while [ "${1#--}" != "$1" ]; do
+    case $1 in
+    --ntasks=*) ranks=${1#*=} ;;
+    --ntasks-per-node=*) size=${1#*=} ;;
+    esac
+    shift
+done
+exec "$@" --ranks "$ranks" --ranks-per-node "$size"
+"""
+
+
+class Decks(Case):
+    def play(
+        self, name: str, nodes: tuple[int, ...], *options: object, **variables: str
+    ) -> list[Any]:
+        deck = ROOT / f"inputs/decks/{name}-scaling.sh"
+        environment = {**MPI_ENVIRONMENT, "MINIMOE": str(harness.program), **variables}
+        environment["NODES"] = " ".join(map(str, nodes))
+        outcome = finish(start([deck, *NARROW, *options], environment, cwd=self.folder))
+        self.assertEqual(outcome.status, 0, outcome.stderr)
+        return [json.loads((self.folder / f"{name}-{count}.json").read_text()) for count in nodes]
+
+    def test_under_slurm_they_give_their_tables(self) -> None:
+        (self.folder / "srun").write_text(SRUN)
+        (self.folder / "srun").chmod(0o755)
+        slurm = {"SLURM_JOB_ID": "1", "PATH": f"{self.folder}:{os.environ['PATH']}"}
+
+        def check(case: tuple[Any, ...]) -> None:
+            name, nodes = case
+            text = (ROOT / f"inputs/decks/{name}-scaling.sh").read_text()
+            for count, report in zip(nodes, self.play(name, nodes, "-T", 50, **slurm)):
+                stated = re.search(rf"^# +{count} +(\d+) +(\d+) +(\d+)$", text, re.MULTILINE)
+                rows = [result["wire_bytes"] // (2 * HIDDEN) for result in report["results"]]
+                found = [report["results"][0]["tokens"], *rows]
+                self.assertEqual(found, [int(number) for number in stated.groups()])
+
+        self.each(check, [("weak", (1, 2)), ("strong", (2,))])
+
+    def test_under_open_mpi_they_start_a_process_for_each_gpu(self) -> None:
+        def check(name: str) -> None:
+            (report,) = self.play(name, (1,), "--tokens", 8, GPUS_PER_NODE="2", SLURM_JOB_ID="")
+            self.assertEqual(report["system"]["processes"], 2)
+
+        self.each(check, ("weak", "strong"))
