@@ -90,7 +90,7 @@ class Baselines(Case):
 class Layouts(Case):
     def test_gda_gives_the_same_bits_in_every_variant(self) -> None:
         def check(case: tuple[str, ...]) -> tuple[str, ...]:
-            variant = dict(zip(("queues", "doorbell", "connection"), case))
+            variant = dict(zip(("queues", "doorbell", "connection"), case, strict=True))
             flags = [f"--{name}={value}" for name, value in variant.items()]
             options = ("--transport", "gda", "--ranks", 3, "--tokens", 200, "--queue-depth", 16)
             options += ("--nic", "soft")

@@ -45,7 +45,7 @@ class Decks(Case):
         def check(case: tuple[Any, ...]) -> None:
             name, nodes = case
             text = (ROOT / f"inputs/decks/{name}-scaling.sh").read_text()
-            for count, report in zip(nodes, self.play(name, nodes, "-T", 50, **slurm)):
+            for count, report in zip(nodes, self.play(name, nodes, "-T", 50, **slurm), strict=True):
                 stated = re.search(rf"^# +{count} +(\d+) +(\d+) +(\d+)$", text, re.MULTILINE)
                 rows = [result["wire_bytes"] // (2 * HIDDEN) for result in report["results"]]
                 found = [report["results"][0]["tokens"], *rows]
