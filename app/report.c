@@ -113,6 +113,9 @@ enum mm_status mm_report_close(struct mm_report *report)
     const enum mm_status status = save(report, true);
     json_decref(report->document);
     json_decref(report->notes);
+    if (status == MM_OK && report->text && (fflush(report->text) != 0 || ferror(report->text)))
+        return mm_fail(MM_BAD_INPUT,
+                       "cannot write the results to standard output; redirect it elsewhere");
     return status;
 }
 

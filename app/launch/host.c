@@ -75,3 +75,10 @@ uint64_t mm_host_available_bytes(void)
     }
     return available;
 }
+
+uint64_t mm_host_address_space_bytes(void)
+{
+    const uint64_t limit = read_limit("/proc/self/limits", "Max address space", 1);
+    const uint64_t used = read_limit("/proc/self/status", "VmSize:", 1024);
+    return limit == UINT64_MAX ? limit : limit - MM_MIN(used, limit);
+}

@@ -18,4 +18,7 @@ void mm_host_read_after(const char *path, const char *start, char *rest, size_t 
 /* What the kernel could give without swapping, within the limit of this process's cgroups. */
 uint64_t mm_host_available_bytes(void);
 
+/* What this process may still map under ulimit -v. */
+uint64_t mm_host_address_space_bytes(void);
+
 #endif

@@ -17,7 +17,9 @@ enum {
     TICK_MS = 20,
     TICKS_A_SECOND = 1000 / TICK_MS,
     TICKS_A_HEARTBEAT = 10,
-    VERDICT_TICKS = 30, /* how long the others wait for the first process to report */
+    VERDICT_TICKS = 30,   /* how long the others wait for the first process to report */
+    SUSPECT_TICKS = 25,   /* of silence; Open MPI signals the rest a second after a death */
+    ACCUSATION_TICKS = 5, /* how long a signalled process waits to hear of such a silence */
 };
 
 enum notice_kind { HEARTBEAT, FAREWELL, FAILURE, VERDICT };
@@ -43,7 +45,7 @@ static struct {
 
 /* What the supervisor has heard. Heartbeats go round a ring of the processes. */
 struct hearing {
-    int silent_ticks;
+    int silent_ticks, signalled_ticks;
     bool farewell;
     struct notice verdict;
 };
@@ -191,9 +193,16 @@ static _Noreturn void end_in_failure(struct hearing *heard)
     _exit((int)verdict.status);
 }
 
-static void look_for_trouble(const struct hearing *heard)
+static void look_for_trouble(struct hearing *heard)
 {
-    if (job.signal) {
+    if (job.signal && heard->silent_ticks > SUSPECT_TICKS) {
+        mm_set_error_message("rank %d died or fell silent, and then the job got a signal (%s); "
+                             "check its process, its host and their memory",
+                             mm_job_first_rank(neighbour(-1)), strsignal(job.signal));
+        fail(MM_COMM_FAILED, true);
+    }
+    if (job.signal && (mm_processes()->count == 1 || job.finished ||
+                       ++heard->signalled_ticks > ACCUSATION_TICKS)) {
         mm_set_error_message("rank %d was stopped by a signal (%s)",
                              mm_job_first_rank(mm_processes()->index), strsignal(job.signal));
         fail(MM_COMM_FAILED, false);

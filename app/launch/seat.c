@@ -14,6 +14,9 @@
 #endif
 
 #define GIB 1073741824.0
+/* OpenBLAS's buffer, which it would try to map for ever, and the stacks and heaps of its threads.
+ */
+#define CPU_RANK_ADDRESS_SPACE (0.375 * GIB)
 
 static bool share_host(const struct mm_seat *a, const struct mm_seat *b)
 {
@@ -121,7 +124,7 @@ enum mm_status mm_seat_check_memory(const struct mm_group *group, const struct m
     MM_TRY(mm_group_gather(group, &need, needs, sizeof need));
 
     const struct mm_seat *seat = &seats[group->rank];
-    double on_host = 0, on_gpu = 0;
+    double on_host = 0, on_gpu = 0, in_process = 0;
     for (int rank = 0; rank < group->size; rank++) {
         if (!share_host(&seats[rank], seat))
             continue;
@@ -130,10 +133,16 @@ enum mm_status mm_seat_check_memory(const struct mm_group *group, const struct m
             on_host += (double)needs[rank].device_bytes;
         else if (share_gpu(&seats[rank], seat))
             on_gpu += (double)needs[rank].device_bytes;
+        if (seat->device.kind == MM_DEVICE_CPU && seats[rank].pid == seat->pid)
+            in_process += (double)needs[rank].host_bytes + (double)needs[rank].device_bytes +
+                          CPU_RANK_ADDRESS_SPACE;
     }
     enum mm_status status =
         check_fit(seat, group->rank, "GPU memory", on_gpu, seat->gpu.free_bytes);
     if (status == MM_OK)
         status = check_fit(seat, group->rank, "memory", on_host, seat->host_free_bytes);
+    if (status == MM_OK)
+        status = check_fit(seat, group->rank, "address space (ulimit -v)", in_process,
+                           mm_host_address_space_bytes());
     return mm_group_agree(group, status);
 }
