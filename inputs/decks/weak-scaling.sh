@@ -19,15 +19,16 @@
 #       8    8192                 112369        126415
 set -euo pipefail
 
-: "${MINIMOE:=minimoe}" "${NODES:=1 2 4 8}" "${GPUS_PER_NODE:=8}" "${MPIRUN:=mpirun}"
+: "${MINIMOE:=minimoe}" "${NODES:=1 2 4 8}" "${GPUS_PER_NODE:=8}"
 
 for nodes in $NODES; do
     ranks=$((nodes * GPUS_PER_NODE))
-    if [[ -n ${SLURM_JOB_ID-} ]]; then
+    if [[ -n ${SLURM_JOB_ID-} && -z ${MPIRUN-} ]]; then
         launch=(srun --mpi=pmix --cpu-bind=none "--nodes=$nodes" "--ntasks=$ranks"
             "--ntasks-per-node=$GPUS_PER_NODE")
     else
-        read -ra launch <<<"$MPIRUN -n $ranks --map-by ppr:$GPUS_PER_NODE:node --bind-to none"
+        read -ra launch <<<"${MPIRUN:-mpirun}"
+        launch+=(-n "$ranks" --map-by "ppr:$GPUS_PER_NODE:node" --bind-to none)
     fi
     "${launch[@]}" "$MINIMOE" run --model deepseek-v3 --routing uniform --transport gda,proxy,nccl \
         --mode latency --tokens 128 -J "weak-$nodes.json" "$@"

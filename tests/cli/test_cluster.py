@@ -73,6 +73,14 @@ class Baselines(Case):
 
         self.each(check, itertools.product(baselines(), expected))
 
+    def test_a_peer_that_is_alive_but_late_runs_into_the_deadline(self) -> None:
+        def check(transport: str) -> None:
+            late = ("--delay-rank", 1, "--delay-us", 1e8, "-T", 0.5, "--transport", transport)
+            outcome = run(*TINY, *late, processes=2, environment=OVER_LOOPBACK)
+            self.assert_fails(outcome, 4, f"rank 0 timed out .* waiting in {transport.upper()}")
+
+        self.each(check, baselines())
+
     def test_a_peer_that_freezes_ends_the_job(self) -> None:
         def check(transport: str) -> None:
             options = (*TINY, "--transport", transport, "-T", 1)
