@@ -42,6 +42,7 @@ static enum mm_status introduce(const struct mm_transport_config *config,
                               config->device.kind,
                               (uint64_t)settings->channels,
                               (uint64_t)settings->local,
+                              settings->nic_memory == MM_MEMORY_HOST,
                               (uint64_t)settings->ranks_per_node,
                               (uint64_t)settings->connection};
     *me = (struct mm_peer){.host = hash_text(host),

@@ -8,6 +8,11 @@
 
 enum row {
     NIC,
+    GID_INDEX,
+    SERVICE_LEVEL,
+    TRAFFIC_CLASS,
+    NIC_MEMORY,
+    NIC_FLUSH,
     LOCAL,
     RANKS_PER_NODE,
     CHANNELS,
@@ -27,7 +32,21 @@ enum row {
 };
 
 static const struct mm_transport_setting rows[ROWS + 1] = {
-    [NIC] = {"nic", 'd', "auto|soft|NAME[,NAME...]", "auto", "The NIC under gda and proxy"},
+    [NIC] =
+        {"nic", 'd', "auto|soft|NAME[,NAME...]", "auto",
+         "The NIC under gda and proxy; names, each with an optional :PORT, go to a host's ranks "
+         "in turn"},
+    [GID_INDEX] = {"gid-index", 'x', "auto|N", "auto",
+                   "The port's address; auto is NCCL_IB_GID_INDEX, else the best RoCE v2 entry"},
+    [SERVICE_LEVEL] = {"service-level", 0, "auto|N", "auto",
+                       "The service level of RDMA traffic; auto is NCCL_IB_SL, else 0"},
+    [TRAFFIC_CLASS] = {"traffic-class", 0, "auto|N", "auto",
+                       "The traffic class of RDMA traffic; auto is NCCL_IB_TC, else 0"},
+    [NIC_MEMORY] = {"nic-memory", 0, "auto|dmabuf|peermem|host", "auto",
+                    "How the NIC reaches a GPU's buffers; host stages them in pinned host memory"},
+    [NIC_FLUSH] =
+        {"nic-flush", 0, "auto|on", "auto",
+         "Flush rows into the peer's GPU before each signal; auto is where it needs that"},
     [LOCAL] = {"local", 0, "auto|p2p|nic", "auto",
                "How gda and proxy reach peers on the same node; auto is nic on one node, else p2p"},
     [RANKS_PER_NODE] = {"ranks-per-node", 0, "N", "0",
@@ -107,6 +126,14 @@ static enum mm_status whole(const char *const *texts, enum row row, int least, i
     return MM_OK;
 }
 
+static enum mm_status whole_or_auto(const char *const *texts, enum row row, int most, int *value)
+{
+    *value = MM_AUTO;
+    if (strcmp(texts[row], "auto") != 0 && whole(texts, row, 0, most, value) != MM_OK)
+        return mm_fail(MM_BAD_INPUT, "%s, or auto", mm_error_message());
+    return MM_OK;
+}
+
 static enum mm_status real(const char *const *texts, enum row row, double *value)
 {
     const double least = 0.001, most = 1e6;
@@ -130,6 +157,11 @@ static enum mm_status parse_values(const char *const *texts, struct mm_settings 
     if (settings->chaos && !mm_parse_whole(texts[CHAOS], &settings->chaos_seed))
         return mm_fail(MM_BAD_INPUT, "chaos is '%s'; give a whole number as the seed, or off",
                        texts[CHAOS]);
+    MM_TRY(whole_or_auto(texts, GID_INDEX, MM_LAST_GID, &settings->gid_index));
+    MM_TRY(whole_or_auto(texts, SERVICE_LEVEL, MM_LAST_SERVICE_LEVEL, &settings->service_level));
+    MM_TRY(whole_or_auto(texts, TRAFFIC_CLASS, MM_LAST_TRAFFIC_CLASS, &settings->traffic_class));
+    MM_TRY(choice(texts, NIC_MEMORY, &settings->nic_memory));
+    MM_TRY(choice(texts, NIC_FLUSH, &settings->nic_flush));
     MM_TRY(choice(texts, LOCAL, &settings->local));
     MM_TRY(whole(texts, RANKS_PER_NODE, 0, MM_MOST_RANKS, &settings->ranks_per_node));
     MM_TRY(whole(texts, CHANNELS, 1, MM_MOST_CHANNELS, &settings->channels));

@@ -15,11 +15,20 @@ enum mm_local { MM_LOCAL_AUTO, MM_LOCAL_P2P, MM_LOCAL_NIC };
 enum mm_queues { MM_QUEUES_AUTO, MM_QUEUES_GPU, MM_QUEUES_HOST };
 enum mm_doorbell { MM_DOORBELL_GPU, MM_DOORBELL_CPU };
 enum mm_connection { MM_CONNECTION_RC, MM_CONNECTION_DC };
+enum mm_nic_memory { MM_MEMORY_AUTO, MM_MEMORY_DMABUF, MM_MEMORY_PEERMEM, MM_MEMORY_HOST };
+enum mm_nic_flush { MM_FLUSH_AUTO, MM_FLUSH_ON };
+
+enum { MM_AUTO = -1, MM_LAST_GID = 255, MM_LAST_SERVICE_LEVEL = 15, MM_LAST_TRAFFIC_CLASS = 255 };
 
 struct mm_settings {
     const char *name; /* the transport's; a constant */
     enum mm_link_kind kind;
     const char *nic; /* points into the config, so it lasts only while the transport is created */
+    int gid_index;   /* these three may be MM_AUTO */
+    int service_level;
+    int traffic_class;
+    int nic_memory; /* enum mm_nic_memory */
+    int nic_flush;  /* enum mm_nic_flush */
     int channels;
     int queue_depth;
     int local;          /* enum mm_local */

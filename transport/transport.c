@@ -4,6 +4,7 @@
 #include "transport/gda/gda.h"
 #include "transport/launch.h"
 #include "transport/memory.h"
+#include "transport/nic/choose.h"
 #include "transport/proxy/proxy.h"
 
 #include <stdlib.h>
@@ -16,6 +17,7 @@ struct mm_transport {
     const struct mm_group *group;
     struct mm_peers peers;
     struct mm_window window;
+    struct mm_nic_choice choice;
     struct mm_nic *nic; /* NULL unless some peer is behind one */
     struct mm_gda gda;
     struct mm_proxy proxy;
@@ -90,12 +92,13 @@ static enum mm_status arm_injection(struct mm_transport *transport, uint64_t fro
 static enum mm_status attach_nic(struct mm_transport *transport, uint64_t first_index)
 {
     struct mm_link *link = &transport->link;
-    const struct mm_nic_ops *ops = NULL;
-    MM_TRY(mm_group_agree(transport->group, mm_nic_choose(&transport->settings, &ops)));
+    MM_TRY(mm_nic_choose(&transport->settings, transport->group, &transport->peers,
+                         &transport->choice));
     if (mm_first_wire_peer(&transport->peers) == MM_NO_PEER)
         return MM_OK;
 
     const struct mm_nic_config config = {.settings = &transport->settings,
+                                         .choice = &transport->choice,
                                          .device = transport->device,
                                          .group = transport->group,
                                          .peers = &transport->peers,
@@ -103,7 +106,7 @@ static enum mm_status attach_nic(struct mm_transport *transport, uint64_t first_
                                          .watch = &link->watch,
                                          .injection = link->injection,
                                          .first_index = first_index};
-    MM_TRY(mm_nic_create(ops, &config, &transport->nic));
+    MM_TRY(mm_nic_create(&config, &transport->nic));
     const enum mm_status status = link->kind == MM_LINK_GDA
                                       ? mm_gda_create(&config, transport->nic, &transport->gda)
                                       : mm_proxy_create(&config, transport->nic, &transport->proxy);
@@ -117,8 +120,11 @@ static enum mm_status set_up(struct mm_transport *transport,
                              const struct mm_transport_config *config)
 {
     const struct mm_group *group = transport->group;
+    const bool staged =
+        mm_has_queues(transport->link.kind) && transport->settings.nic_memory == MM_MEMORY_HOST;
     MM_TRY(mm_peers_meet(group, config, &transport->settings, &transport->peers));
-    MM_TRY(mm_window_create(group, &transport->peers, config->window_bytes, &transport->window));
+    MM_TRY(mm_window_create(group, &transport->peers, config->window_bytes, staged,
+                            &transport->window));
     transport->link.window = transport->window.base;
     MM_TRY(reach_direct_peers(transport));
     MM_TRY(mm_group_agree(group, arm_injection(transport, config->inject_from_offset)));
@@ -256,6 +262,11 @@ static json_t *list_warnings(const struct mm_transport *transport)
         json_array_append_new(
             warnings, json_string("ranks of a node cannot map each other's memory, so they use the "
                                   "NIC; let each see all the node's GPUs (srun --gpus-per-node)"));
+    if (transport->window.in_host)
+        json_array_append_new(
+            warnings,
+            json_string("the GPU's buffers are staged in pinned host memory, so the times "
+                        "are not those of GPUDirect RDMA"));
     if (transport->peers.gpu_time_sliced)
         json_array_append_new(
             warnings, json_string("processes share a GPU without MPS and take turns on it, so the "
@@ -285,7 +296,7 @@ enum mm_status mm_transport_describe(const struct mm_transport *transport, json_
 {
     const struct mm_settings *settings = &transport->settings;
     const struct mm_nic *nic = transport->nic;
-    const char *unused_nic = mm_has_queues(settings->kind) ? "soft" : "none";
+    const char *unused_nic = transport->choice.is_soft ? "soft" : "none";
     json_object_update_new(
         record,
         json_pack("{ss ss si ss si ss si so}", "transport", settings->name, "nic",
@@ -298,7 +309,8 @@ enum mm_status mm_transport_describe(const struct mm_transport *transport, json_
         mm_collective_describe(&transport->collective, &transport->peers, record);
     if (!nic)
         return MM_OK;
-    json_object_set_new(record, "queue_depth", json_integer(settings->queue_depth));
+    json_object_update_new(record, json_pack("{si ss}", "queue_depth", settings->queue_depth,
+                                             "nic_choice", transport->choice.why));
     if (settings->kind == MM_LINK_GDA)
         describe_gda(transport, record);
     else

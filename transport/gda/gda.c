@@ -67,15 +67,16 @@ enum mm_status mm_gda_create(const struct mm_nic_config *config, struct mm_nic *
     const struct mm_settings *settings = config->settings;
     const struct mm_nic_region *own = &nic->regions[config->peers->rank];
     const bool forwarded = settings->doorbell == MM_DOORBELL_CPU;
+    const bool any_in_host = nic->queues_in_host || forwarded || config->window->in_host;
     gda->device = config->device;
     gda->ranks = config->peers->ranks;
-    gda->link = (struct mm_gda_link){
-        .local_address = own->address,
-        .local_key = own->local_key,
-        .queue_count = mm_nic_queue_count(settings, gda->ranks),
-        .peer_stride = mm_nic_uses_dc(settings) ? 0 : settings->channels,
-        .vector_segments = nic->vector_segments,
-        .route = {nic->queues_in_host || forwarded ? MM_SCOPE_SYSTEM : MM_SCOPE_DEVICE, forwarded}};
+    gda->link =
+        (struct mm_gda_link){.local_address = own->address,
+                             .local_key = own->local_key,
+                             .queue_count = mm_nic_queue_count(settings, gda->ranks),
+                             .peer_stride = mm_nic_uses_dc(settings) ? 0 : settings->channels,
+                             .vector_segments = nic->vector_segments,
+                             .route = {any_in_host ? MM_SCOPE_SYSTEM : MM_SCOPE_DEVICE, forwarded}};
     MM_TRY(export_targets(config->peers, nic, gda));
 
     const size_t bytes = (size_t)gda->link.queue_count * sizeof *gda->queues;

@@ -1,18 +1,9 @@
 #include "transport/nic/nic.h"
 
 #include "transport/memory.h"
-#include "transport/nic/soft/soft.h"
+#include "transport/nic/choose.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-enum mm_status mm_nic_choose(const struct mm_settings *settings, const struct mm_nic_ops **ops)
-{
-    if (strcmp(settings->nic, "auto") != 0 && strcmp(settings->nic, "soft") != 0)
-        return mm_fail(MM_UNAVAILABLE, "the NIC '%s' cannot be used; use soft", settings->nic);
-    *ops = &mm_soft_nic_ops;
-    return MM_OK;
-}
 
 static enum mm_status open_and_register(const struct mm_nic_ops *ops,
                                         const struct mm_nic_config *config, struct mm_nic **nic,
@@ -23,9 +14,9 @@ static enum mm_status open_and_register(const struct mm_nic_ops *ops,
     return ops->register_window(*nic, region);
 }
 
-enum mm_status mm_nic_create(const struct mm_nic_ops *ops, const struct mm_nic_config *config,
-                             struct mm_nic **nic)
+enum mm_status mm_nic_create(const struct mm_nic_config *config, struct mm_nic **nic)
 {
+    const struct mm_nic_ops *ops = config->choice->ops;
     struct mm_nic_region region = {0};
     *nic = NULL;
     MM_TRY(mm_group_agree(config->group, open_and_register(ops, config, nic, &region)));

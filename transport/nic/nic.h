@@ -12,6 +12,7 @@ MM_BEGIN_C
 /* All that it points to outlives the NIC. */
 struct mm_nic_config {
     const struct mm_settings *settings;
+    const struct mm_nic_choice *choice;
     struct mm_device device;
     const struct mm_group *group;
     const struct mm_peers *peers;
@@ -46,6 +47,7 @@ struct mm_nic {
     int vector_segments;  /* of a DC address vector; 0 under RC */
     uint64_t first_index; /* of every send queue; 0 on hardware */
     int sms;              /* that it takes while a kernel communicates */
+    bool flushes;         /* rows must be flushed into the peer's GPU before their signal */
     uint32_t *leaves;     /* see struct mm_link */
 
     /* By rank, as requests are to name them. mm_nic_create fills this in. */
@@ -81,12 +83,8 @@ struct mm_nic_ops {
     enum mm_status (*describe)(const struct mm_nic *nic, json_t *record);
 };
 
-/* The NIC that the settings ask for. */
-enum mm_status mm_nic_choose(const struct mm_settings *settings, const struct mm_nic_ops **ops);
-
 /* Collective, and fails on all ranks alike. Destroy the NIC whatever the status. */
-enum mm_status mm_nic_create(const struct mm_nic_ops *ops, const struct mm_nic_config *config,
-                             struct mm_nic **nic);
+enum mm_status mm_nic_create(const struct mm_nic_config *config, struct mm_nic **nic);
 void mm_nic_destroy(struct mm_nic *nic);
 
 bool mm_nic_uses_dc(const struct mm_settings *settings);

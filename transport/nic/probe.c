@@ -41,7 +41,7 @@ static const char *or_null(const char *text)
 static json_t *describe_port(const struct mm_rdma_port *port)
 {
     static const char *const states[] = {"unknown", "down", "init", "armed", "active"};
-    const bool has_gid = port->gid_index != MM_ANY_GID;
+    const bool has_gid = port->gid_index != MM_AUTO;
     char gid[MM_GID_TEXT_BYTES];
     return json_pack("{si ss ss sf si so? ss? ss*}", "port", port->number, "state",
                      states[port->state < MM_LENGTH(states) ? port->state : 0], "link_layer",
@@ -93,7 +93,7 @@ json_t *mm_probe_nics(void)
     struct rlimit locked = {0};
     json_t *list = json_array();
     int count;
-    if (mm_rdma_survey(MM_ANY_GID, &devices, &count) == MM_OK)
+    if (mm_rdma_survey(MM_AUTO, &devices, &count) == MM_OK)
         for (int i = 0; i < count; i++)
             json_array_append_new(list, describe_device(&devices[i]));
     free(devices);

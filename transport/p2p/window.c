@@ -24,7 +24,8 @@ struct mm_window_memory {
     struct mm_device device;
     char *base;
     uint64_t bytes;
-    int file; /* on the CPU: it has no name, so nothing is left behind */
+    bool pinned;
+    int file; /* in host memory: it has no name, so nothing is left behind */
 };
 
 /* What a peer needs to map a window. */
@@ -41,11 +42,16 @@ static struct mm_device device_of(const struct mm_window *window)
     return window->peers->all[window->peers->rank].device;
 }
 
+static bool is_on_gpu(const struct mm_window *window)
+{
+    return device_of(window).kind == MM_DEVICE_CUDA && !window->in_host;
+}
+
 /* The same answer on every rank. */
 static bool uses_cuda_ipc(const struct mm_window *window)
 {
     const struct mm_peers *peers = window->peers;
-    for (int rank = 1; device_of(window).kind == MM_DEVICE_CUDA && rank < peers->ranks; rank++)
+    for (int rank = 1; is_on_gpu(window) && rank < peers->ranks; rank++)
         if (!mm_same_process(peers, 0, rank))
             return true;
     return false;
@@ -55,6 +61,30 @@ static char *map_file(int file, uint64_t bytes)
 {
     void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     return base == MAP_FAILED ? NULL : base;
+}
+
+/* Lets every GPU reach a mapping at the host's own address. */
+static enum mm_status pin(char *base, uint64_t bytes)
+{
+#if MM_WITH_CUDA
+    void *seen;
+    MM_TRY_CUDA(cudaHostRegister(base, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable));
+    MM_TRY_CUDA(cudaHostGetDevicePointer(&seen, base, 0));
+    if (seen == base)
+        return MM_OK;
+#endif
+    (void)base, (void)bytes;
+    return mm_fail(MM_UNAVAILABLE, "this GPU cannot share addresses with the host, so it cannot "
+                                   "stage there; set nic-memory to auto");
+}
+
+static void unmap_file(char *base, const struct mm_window_memory *like)
+{
+#if MM_WITH_CUDA
+    if (like->pinned && cudaHostUnregister(base) != cudaSuccess)
+        (void)cudaGetLastError();
+#endif
+    munmap(base, like->bytes);
 }
 
 static enum mm_status allocate_shared(struct mm_window_memory *memory)
@@ -67,7 +97,7 @@ static enum mm_status allocate_shared(struct mm_window_memory *memory)
                        "%" PRIu64 " bytes of shared memory are not available (%m); use fewer "
                        "tokens or ranks",
                        memory->bytes);
-    return MM_OK;
+    return memory->pinned ? pin(memory->base, memory->bytes) : MM_OK;
 }
 
 static enum mm_status allocate(struct mm_window *window, struct mm_window_card *card)
@@ -78,9 +108,9 @@ static enum mm_status allocate(struct mm_window *window, struct mm_window_card *
     MM_TRY(mm_cpu_alloc(sizeof *window->memory, (void **)&window->memory));
 
     struct mm_window_memory *memory = window->memory;
-    *memory = (struct mm_window_memory){1, device_of(window), NULL,
-                                        window->bytes + MM_WINDOW_TAIL_BYTES, -1};
-    if (memory->device.kind == MM_DEVICE_CPU)
+    *memory = (struct mm_window_memory){
+        1, device_of(window), NULL, window->bytes + MM_WINDOW_TAIL_BYTES, window->in_host, -1};
+    if (!is_on_gpu(window))
         MM_TRY(allocate_shared(memory));
     else
         MM_TRY(mm_device_alloc(memory->device, MM_ROUND_UP(memory->bytes, GPU_BLOCK_BYTES),
@@ -97,9 +127,10 @@ static enum mm_status allocate(struct mm_window *window, struct mm_window_card *
 }
 
 enum mm_status mm_window_create(const struct mm_group *group, const struct mm_peers *peers,
-                                uint64_t bytes, struct mm_window *window)
+                                uint64_t bytes, bool in_host, struct mm_window *window)
 {
     *window = (struct mm_window){.bytes = MM_ROUND_UP(bytes, 256), .peers = peers};
+    window->in_host = in_host && device_of(window).kind == MM_DEVICE_CUDA;
     struct mm_window_card card;
     memset(&card, 0, sizeof card);
     MM_TRY(mm_group_agree(group, allocate(window, &card)));
@@ -110,8 +141,7 @@ static enum mm_status map_in_process(struct mm_window *window, int peer)
 {
     struct mm_window_memory *memory = window->cards[peer].memory;
 #if MM_WITH_CUDA
-    if (memory->device.kind == MM_DEVICE_CUDA &&
-        memory->device.ordinal != device_of(window).ordinal) {
+    if (is_on_gpu(window) && memory->device.ordinal != device_of(window).ordinal) {
         const cudaError_t error = cudaDeviceEnablePeerAccess(memory->device.ordinal, 0);
         (void)cudaGetLastError();
         if (error != cudaErrorPeerAccessAlreadyEnabled)
@@ -126,7 +156,7 @@ static enum mm_status map_in_process(struct mm_window *window, int peer)
 static enum mm_status map_across_processes(struct mm_window *window, int peer)
 {
 #if MM_WITH_CUDA
-    if (device_of(window).kind == MM_DEVICE_CUDA)
+    if (is_on_gpu(window))
         return mm_cuda_status(cudaIpcOpenMemHandle((void **)&window->mapped[peer],
                                                    window->cards[peer].handle,
                                                    cudaIpcMemLazyEnablePeerAccess),
@@ -140,7 +170,9 @@ static enum mm_status map_across_processes(struct mm_window *window, int peer)
         window->mapped[peer] = map_file(file, window->memory->bytes);
         close(file);
     }
-    return window->mapped[peer] ? MM_OK : mm_fail(MM_UNAVAILABLE, "%s: %m", path);
+    if (!window->mapped[peer])
+        return mm_fail(MM_UNAVAILABLE, "%s: %m", path);
+    return window->in_host ? pin(window->mapped[peer], window->memory->bytes) : MM_OK;
 }
 
 enum mm_status mm_window_map(struct mm_window *window, int peer)
@@ -168,10 +200,10 @@ static void release(struct mm_window_memory *memory)
     /* Orders each holder's last access before the freeing. */
     if (mm_add_acq_rel32(&memory->holders, UINT32_MAX, MM_SCOPE_SYSTEM) != 1)
         return;
-    if (memory->device.kind == MM_DEVICE_CUDA)
+    if (memory->device.kind == MM_DEVICE_CUDA && !memory->pinned)
         mm_device_free(memory->device, memory->base);
     else if (memory->base)
-        munmap(memory->base, memory->bytes);
+        unmap_file(memory->base, memory);
     if (memory->file >= 0)
         close(memory->file);
     free(memory);
@@ -181,8 +213,8 @@ static void unmap(struct mm_window *window, int peer)
 {
     if (mm_same_process(window->peers, window->peers->rank, peer))
         release(window->cards[peer].memory);
-    else if (device_of(window).kind == MM_DEVICE_CPU)
-        munmap(window->mapped[peer], window->memory->bytes);
+    else if (!is_on_gpu(window))
+        unmap_file(window->mapped[peer], window->memory);
 #if MM_WITH_CUDA
     else
         (void)cudaIpcCloseMemHandle(window->mapped[peer]);

@@ -6,12 +6,13 @@
 
 MM_BEGIN_C
 
-/* Zeroed bytes past the end of each window, for what the ranks' software NICs share. */
+/* Zeroed bytes past the end of each window, for the NICs' own use. */
 enum { MM_WINDOW_TAIL_BYTES = 256 };
 
 struct mm_window {
     char *base;
     uint64_t bytes; /* a multiple of 256 */
+    bool in_host;   /* a GPU's window, in pinned host memory for a NIC that cannot reach the GPU */
     char **mapped;  /* by rank; NULL for a window that this rank has not mapped */
 
     const struct mm_peers *peers;
@@ -21,7 +22,7 @@ struct mm_window {
 
 /* Collective, and fails on all ranks alike. Destroy the window whatever the status. */
 enum mm_status mm_window_create(const struct mm_group *group, const struct mm_peers *peers,
-                                uint64_t bytes, struct mm_window *window);
+                                uint64_t bytes, bool in_host, struct mm_window *window);
 
 /* Maps a peer's window, if it is not yet. The peer must not destroy it before this returns. */
 enum mm_status mm_window_map(struct mm_window *window, int peer);

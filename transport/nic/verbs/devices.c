@@ -55,7 +55,7 @@ static int gid_merit(const struct ibv_gid_entry *entry)
 /* A container's table has gaps, and entries that it may not read. */
 static int best_gid(struct ibv_context *context, int port, int entries)
 {
-    int best = MM_ANY_GID, best_merit = 0;
+    int best = MM_AUTO, best_merit = 0;
     for (int index = 0; index < entries; index++) {
         struct ibv_gid_entry entry;
         if (ibv_query_gid_ex(context, port, index, &entry, 0) == 0 &&
@@ -71,9 +71,9 @@ static enum mm_status find_gid(struct ibv_context *context, const char *name, in
                                int index, struct mm_rdma_port *port)
 {
     struct ibv_gid_entry entry;
-    if (index == MM_ANY_GID)
+    if (index == MM_AUTO)
         index = port->address.is_roce ? best_gid(context, port->number, entries) : 0;
-    if (index == MM_ANY_GID)
+    if (index == MM_AUTO)
         return mm_fail(MM_UNAVAILABLE,
                        "port %d of %s has no RoCE v2 address; give its network interface an IP "
                        "address",
@@ -177,7 +177,7 @@ static enum mm_status read_device(struct ibv_device *listed, int gid_index,
     device->port_count = error == 0 ? MM_MIN(device->limits.phys_port_cnt, MM_MOST_PORTS) : 0;
     for (int i = 0; i < device->port_count; i++) {
         struct mm_rdma_port *port = &device->ports[i];
-        *port = (struct mm_rdma_port){.number = i + 1, .gid_index = MM_ANY_GID};
+        *port = (struct mm_rdma_port){.number = i + 1, .gid_index = MM_AUTO};
         if (read_port(context, device, gid_index, port) != MM_OK)
             snprintf(port->error, sizeof port->error, "%s", mm_error_message());
     }

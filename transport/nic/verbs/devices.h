@@ -2,11 +2,11 @@
 #ifndef MM_TRANSPORT_NIC_VERBS_DEVICES_H
 #define MM_TRANSPORT_NIC_VERBS_DEVICES_H
 
-#include "base/error.h"
+#include "transport/settings.h"
 
 #include <infiniband/verbs.h>
 
-enum { MM_ANY_GID = -1, MM_MOST_PORTS = 4, MM_REASON_BYTES = 320 };
+enum { MM_MOST_PORTS = 4, MM_REASON_BYTES = 320 };
 
 /* All that a peer needs to reach a port. */
 struct mm_port_address {
@@ -22,7 +22,7 @@ struct mm_rdma_port {
     enum ibv_port_state state;
     double rate_gbps;
     uint32_t longest_message;
-    int gid_index; /* MM_ANY_GID if none is usable */
+    int gid_index; /* MM_AUTO if none is usable */
     struct mm_port_address address;
     char error[MM_REASON_BYTES]; /* why it cannot carry traffic, or empty */
 };

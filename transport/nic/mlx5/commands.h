@@ -1,0 +1,51 @@
+/* The few commands of a ConnectX's firmware that make a queue, field by field. */
+#ifndef MM_TRANSPORT_NIC_MLX5_COMMANDS_H
+#define MM_TRANSPORT_NIC_MLX5_COMMANDS_H
+
+#include "transport/nic/mlx5/dc.h"
+
+struct mm_firmware {
+    bool compact_vectors;
+    bool chooses_timestamps; /* so that the free-running clock, value 0, may be refused */
+    uint32_t log_longest_message;
+};
+
+enum mm_status mm_firmware_query(const struct mm_endpoint *endpoint, struct mm_firmware *firmware);
+
+/* What the firmware knows our resources by. */
+struct mm_devx_ring {
+    uint32_t memory; /* a registration that starts with the ring */
+    uint32_t length; /* in blocks or entries */
+    uint32_t records;
+    uint64_t record_offset;
+    uint32_t doorbell_page;
+};
+
+struct mm_devx_object {
+    struct mlx5dv_devx_obj *handle;
+    uint32_t number;
+};
+
+enum mm_status mm_devx_create_completions(const struct mm_endpoint *endpoint,
+                                          struct mm_devx_ring ring, uint32_t events,
+                                          struct mm_devx_object *made);
+
+struct mm_devx_pair {
+    struct mm_devx_ring ring;
+    uint32_t domain;
+    uint32_t completions;
+    bool dc;
+    uint32_t receives; /* these two are a DC target's, as an initiator must name such queues too */
+    uint32_t receive_completions;
+};
+
+enum mm_status mm_devx_create_pair(const struct mm_endpoint *endpoint,
+                                   const struct mm_firmware *firmware,
+                                   const struct mm_devx_pair *wanted, struct mm_devx_object *made);
+
+/* To the state in which it sends. With MM_NO_PEER it is a DC initiator. */
+enum mm_status mm_devx_start_pair(const struct mm_endpoint *endpoint,
+                                  const struct mm_firmware *firmware, struct mm_devx_object pair,
+                                  int peer, uint32_t remote_number);
+
+#endif

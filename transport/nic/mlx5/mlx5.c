@@ -1,0 +1,209 @@
+#include "transport/nic/mlx5/mlx5.h"
+
+#include "transport/nic/gpudirect.h"
+#include "transport/nic/mlx5/route.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct doorbell_page {
+    char *for_host;
+    char *for_gpu;
+};
+
+struct mlx5_nic {
+    struct mm_endpoint endpoint;
+    const struct mm_mlx5_route *route;
+    void *route_state;
+    struct mm_mlx5_order order;
+    struct mm_dc_target target;
+    int count;
+    struct mm_gda_queue *queues;                  /* those in use are the route's, in order */
+    uint32_t *numbers;                            /* of each queue's other end, or of each target */
+    struct mm_segment (*vectors)[MM_FULL_VECTOR]; /* by peer */
+    struct doorbell_page pages[MM_MOST_DOORBELLS];
+    int page_count;
+};
+
+static bool uses_dc(const struct mlx5_nic *mlx5)
+{
+    return mm_nic_uses_dc(mlx5->endpoint.config.settings);
+}
+
+static int peer_of(const struct mlx5_nic *mlx5, int queue)
+{
+    return uses_dc(mlx5) ? MM_NO_PEER : queue / mlx5->endpoint.config.settings->channels;
+}
+
+static bool is_used(const struct mlx5_nic *mlx5, int queue)
+{
+    return uses_dc(mlx5) || mm_peer_is_wire(mlx5->endpoint.config.peers, peer_of(mlx5, queue));
+}
+
+static enum mm_status mlx5_open(const struct mm_nic_config *config, struct mm_nic **nic)
+{
+    const struct mm_settings *settings = config->settings;
+    const size_t ranks = (size_t)config->peers->ranks;
+    const bool devx = settings->queues == MM_QUEUES_GPU;
+    struct mlx5_nic *mlx5;
+    MM_TRY(mm_cpu_alloc(sizeof *mlx5, (void **)&mlx5));
+    *nic = &mlx5->endpoint.nic;
+    MM_TRY(mm_endpoint_open(&mlx5->endpoint, config, devx));
+    (*nic)->queues_in_host = !devx || config->device.kind == MM_DEVICE_CPU;
+    mlx5->route = devx ? &mm_mlx5_devx_route : &mm_mlx5_verbs_route;
+    mlx5->count = mm_nic_queue_count(settings, (int)ranks);
+    mlx5->order =
+        (struct mm_mlx5_order){.endpoint = &mlx5->endpoint,
+                               .target = uses_dc(mlx5) ? &mlx5->target : NULL,
+                               .blocks = (uint32_t)settings->queue_depth,
+                               .entries = (uint32_t)MM_MAX(settings->queue_depth, MM_FEWEST_CQES)};
+    for (int i = 0; i < mlx5->count; i++)
+        mlx5->order.count += is_used(mlx5, i);
+    if (settings->queue_depth > config->choice->device.limits.max_qp_wr)
+        return mm_fail(MM_UNAVAILABLE, "queue-depth is %d and %s takes at most %d; lower it",
+                       settings->queue_depth, (*nic)->name,
+                       config->choice->device.limits.max_qp_wr);
+    MM_TRY(mm_cpu_alloc((size_t)mlx5->count * sizeof *mlx5->queues, (void **)&mlx5->queues));
+    MM_TRY(mm_cpu_alloc(ranks * sizeof *mlx5->vectors, (void **)&mlx5->vectors));
+    return mm_cpu_alloc(ranks * settings->channels * sizeof *mlx5->numbers,
+                        (void **)&mlx5->numbers);
+}
+
+static void mlx5_close(struct mm_nic *nic)
+{
+    struct mlx5_nic *mlx5 = (struct mlx5_nic *)nic;
+    for (int i = 0; i < mlx5->page_count; i++)
+        mm_gpu_unmap_registers(mlx5->pages[i].for_host);
+    if (mlx5->route_state)
+        mlx5->route->close(mlx5->route_state);
+    mm_dc_target_destroy(&mlx5->target);
+    mm_endpoint_close(&mlx5->endpoint);
+    free(mlx5->queues);
+    free(mlx5->vectors);
+    free(mlx5->numbers);
+    free(mlx5);
+}
+
+/* Doorbells may share a page, which CUDA maps only once. */
+static enum mm_status map_doorbell(struct mlx5_nic *mlx5, uint64_t **doorbell)
+{
+    const size_t bytes = (size_t)getpagesize(), offset = (uintptr_t)*doorbell % bytes;
+    char *start = (char *)*doorbell - offset;
+    struct doorbell_page *page = mlx5->pages, *end = page + mlx5->page_count;
+    while (page < end && page->for_host != start)
+        page++;
+    if (page == end) {
+        if (mm_gpu_map_registers(start, bytes, (void **)&page->for_gpu) != MM_OK)
+            return mm_fail(
+                MM_UNAVAILABLE,
+                "rank %d's GPU may not map the doorbell of %s (%s); set doorbell to cpu, "
+                "or load the nvidia module with "
+                "NVreg_RegistryDwords=\"PeerMappingOverride=1;\"",
+                mlx5->endpoint.config.peers->rank, mlx5->endpoint.nic.name, mm_error_message());
+        page->for_host = start;
+        mlx5->page_count++;
+    }
+    *doorbell = (uint64_t *)(page->for_gpu + offset);
+    return MM_OK;
+}
+
+/* Kernels for sm_90 and later leave the flush out; see transport/gda/flush.h. */
+static enum mm_status check_flush(const struct mm_endpoint *endpoint)
+{
+    struct mm_gpu gpu;
+    if (!endpoint->nic.flushes || endpoint->config.device.kind == MM_DEVICE_CPU)
+        return MM_OK;
+    MM_TRY(mm_gpu_describe(endpoint->config.device.ordinal, &gpu));
+    if (gpu.capability >= 90)
+        return mm_fail(MM_UNAVAILABLE,
+                       "rows must be flushed before their signals, which gda does only on GPUs "
+                       "older than Hopper; use the proxy transport");
+    return MM_OK;
+}
+
+static enum mm_status make_queues(struct mlx5_nic *mlx5)
+{
+    const struct mm_nic_config *config = &mlx5->endpoint.config;
+    const bool gpu_rings =
+        config->device.kind == MM_DEVICE_CUDA && config->settings->doorbell == MM_DOORBELL_GPU;
+    MM_TRY(check_flush(&mlx5->endpoint));
+    if (uses_dc(mlx5))
+        MM_TRY(mm_dc_target_create(&mlx5->endpoint, &mlx5->target));
+    MM_TRY(mlx5->route->open(&mlx5->order, &mlx5->route_state));
+    for (int i = 0, made = 0; i < mlx5->count; i++) {
+        if (!is_used(mlx5, i))
+            continue;
+        MM_TRY(mlx5->route->make(mlx5->route_state, made++, &mlx5->queues[i]));
+        if (gpu_rings)
+            MM_TRY(map_doorbell(mlx5, &mlx5->queues[i].doorbell));
+        mlx5->numbers[i] = mlx5->queues[i].send.number;
+    }
+    return MM_OK;
+}
+
+/* Each is built here, as its source address and next hop are the sender's. */
+static enum mm_status find_targets(struct mlx5_nic *mlx5)
+{
+    struct mm_endpoint *endpoint = &mlx5->endpoint;
+    const struct mm_peers *peers = endpoint->config.peers;
+    MM_TRY(mm_group_gather(endpoint->config.group, &mlx5->target.pair->qp_num, mlx5->numbers,
+                           sizeof *mlx5->numbers));
+    bool compact =
+        mlx5->route->takes_compact_vectors && mlx5->route->takes_compact_vectors(mlx5->route_state);
+    for (int peer = 0; peer < peers->ranks; peer++)
+        compact &= !mm_endpoint_route(endpoint, peer).is_global;
+    endpoint->nic.vector_segments = compact ? 1 : MM_FULL_VECTOR;
+    for (int peer = 0; peer < peers->ranks; peer++)
+        if (mm_peer_is_wire(peers, peer))
+            MM_TRY(mm_dc_vector(endpoint, peer, mlx5->numbers[peer], endpoint->nic.vector_segments,
+                                mlx5->vectors[peer]));
+    return MM_OK;
+}
+
+static enum mm_status mlx5_connect(struct mm_nic *nic)
+{
+    struct mlx5_nic *mlx5 = (struct mlx5_nic *)nic;
+    MM_TRY(mm_endpoint_meet(&mlx5->endpoint));
+    MM_TRY(mm_group_agree(mlx5->endpoint.config.group, make_queues(mlx5)));
+    MM_TRY(uses_dc(mlx5) ? find_targets(mlx5)
+                         : mm_endpoint_swap_numbers(&mlx5->endpoint, mlx5->numbers));
+    for (int i = 0, made = 0; i < mlx5->count; i++)
+        if (is_used(mlx5, i))
+            MM_TRY(
+                mlx5->route->start(mlx5->route_state, made++, peer_of(mlx5, i), mlx5->numbers[i]));
+    return MM_OK;
+}
+
+static void mlx5_export_queue(const struct mm_nic *nic, int queue, struct mm_gda_queue *exported)
+{
+    *exported = ((const struct mlx5_nic *)nic)->queues[queue];
+}
+
+static void mlx5_export_vector(const struct mm_nic *nic, int peer, struct mm_segment *vector)
+{
+    const struct mlx5_nic *mlx5 = (const struct mlx5_nic *)nic;
+    memcpy(vector, mlx5->vectors[peer], sizeof *mlx5->vectors);
+}
+
+static enum mm_status mlx5_describe(const struct mm_nic *nic, json_t *record)
+{
+    const struct mlx5_nic *mlx5 = (const struct mlx5_nic *)nic;
+    /* The host never sees what the workers post. */
+    json_object_update_new(record, json_pack("{sn ss}", "nic_bytes", "route", mlx5->route->name));
+    if (uses_dc(mlx5))
+        json_object_set_new(record, "dc_vector",
+                            json_string(nic->vector_segments == 1 ? "compact" : "full"));
+    mm_endpoint_describe(&mlx5->endpoint, record);
+    return MM_OK;
+}
+
+const struct mm_nic_ops mm_mlx5_nic_ops = {
+    .open = mlx5_open,
+    .register_window = mm_endpoint_register,
+    .connect = mlx5_connect,
+    .close = mlx5_close,
+    .export_queue = mlx5_export_queue,
+    .export_vector = mlx5_export_vector,
+    .describe = mlx5_describe,
+};

@@ -1,0 +1,300 @@
+#include "transport/nic/verbs/endpoint.h"
+
+#include "base/parse.h"
+#include "transport/nic/gpudirect.h"
+#include "transport/nic/verbs/pin.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *remedy(int error)
+{
+    switch (error) {
+    case ENOMEM:
+    case EAGAIN:
+        return "raise the limit on locked memory (ulimit -l), or lower channels or queue-depth";
+    case ETIMEDOUT:
+    case ENETUNREACH:
+    case EHOSTUNREACH:
+        return "check that the ports can reach each other's addresses, and gid-index";
+    case EPERM:
+    case EACCES:
+        return "check access to /dev/infiniband, and the limit on locked memory (ulimit -l)";
+    case EOPNOTSUPP:
+    case EPROTONOSUPPORT:
+        return "update its driver and firmware, or use other settings";
+    default:
+        return "run minimoe doctor on that host";
+    }
+}
+
+void mm_endpoint_explain(const struct mm_endpoint *endpoint, const char *call, int error)
+{
+    errno = error;
+    mm_set_error_message("%s failed for rank %d on %s (%m); %s", call, endpoint->config.peers->rank,
+                         endpoint->nic.name, remedy(error));
+}
+
+static bool window_is_on_gpu(const struct mm_endpoint *endpoint)
+{
+    return endpoint->config.device.kind == MM_DEVICE_CUDA && !endpoint->config.window->in_host;
+}
+
+enum mm_status mm_endpoint_open(struct mm_endpoint *endpoint, const struct mm_nic_config *config,
+                                bool devx)
+{
+    const struct mm_rdma_device *device = &config->choice->device;
+    endpoint->config = *config;
+    endpoint->nic =
+        (struct mm_nic){.ops = config->choice->ops, .name = device->name, .queues_in_host = true};
+    endpoint->access =
+        IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+        (device->limits.atomic_cap != IBV_ATOMIC_NONE ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+    MM_TRY(mm_cpu_alloc((size_t)config->peers->ranks * sizeof *endpoint->cards,
+                        (void **)&endpoint->cards));
+    MM_TRY(mm_rdma_open(device->name, devx, &endpoint->context));
+    endpoint->domain = ibv_alloc_pd(endpoint->context);
+    return mm_verb_made(endpoint, "ibv_alloc_pd", endpoint->domain);
+}
+
+void mm_endpoint_close(struct mm_endpoint *endpoint)
+{
+    if (endpoint->window)
+        ibv_dereg_mr(endpoint->window);
+    if (endpoint->domain)
+        ibv_dealloc_pd(endpoint->domain);
+    if (endpoint->context)
+        ibv_close_device(endpoint->context);
+    free(endpoint->cards);
+}
+
+/* Never with relaxed ordering, under which a signal could pass its rows. */
+static void *register_region(const struct mm_endpoint *endpoint, void *memory, size_t bytes,
+                             int dmabuf)
+{
+    const unsigned access = IBV_ACCESS_LOCAL_WRITE | endpoint->access;
+    if (dmabuf >= 0)
+        return ibv_reg_dmabuf_mr(endpoint->domain, 0, bytes, (uintptr_t)memory, dmabuf,
+                                 (int)access);
+    return ibv_reg_mr_iova2(endpoint->domain, memory, bytes, (uintptr_t)memory, access);
+}
+
+enum mm_status mm_endpoint_register(struct mm_nic *nic, struct mm_nic_region *region)
+{
+    struct mm_endpoint *endpoint = (struct mm_endpoint *)nic;
+    const struct mm_window *window = endpoint->config.window;
+    struct mm_pin pin = {.call = "ibv_reg_mr",
+                         .make = register_region,
+                         .memory = window->base,
+                         .bytes = window->bytes + MM_WINDOW_TAIL_BYTES,
+                         .on_gpu = window_is_on_gpu(endpoint),
+                         .instead = "set nic-memory to host"};
+    MM_TRY(mm_pin(endpoint, &pin));
+    endpoint->window = pin.made;
+    endpoint->registration = pin.method;
+    *region = (struct mm_nic_region){(uintptr_t)window->base, endpoint->window->lkey,
+                                     endpoint->window->rkey};
+    return MM_OK;
+}
+
+static bool read_port_bytes(const struct mm_endpoint *endpoint, uint64_t *bytes)
+{
+    const struct mm_nic_choice *choice = endpoint->config.choice;
+    char line[32];
+    uint64_t words = 0;
+    const bool read = mm_rdma_port_file(&choice->device, choice->port.number,
+                                        "counters/port_xmit_data", line, sizeof line) &&
+                      mm_parse_whole(line, &words);
+    *bytes = 4 * words;
+    return read;
+}
+
+static enum mm_status write_card(struct mm_endpoint *endpoint, struct mm_endpoint_card *card)
+{
+    const struct mm_nic_choice *choice = endpoint->config.choice;
+    const struct ibv_device_attr *limits = &choice->device.limits;
+    bool ordered = true;
+    memset(card, 0, sizeof *card);
+    if (window_is_on_gpu(endpoint))
+        MM_TRY(mm_gpu_orders_writes(endpoint->config.device.ordinal, &ordered));
+    memcpy(card->name, choice->device.name, sizeof card->name);
+    card->address = choice->port.address;
+    card->port = (uint8_t)choice->port.number;
+    card->reads = (uint8_t)MM_MIN(MM_MIN(limits->max_qp_rd_atom, limits->max_qp_init_rd_atom), 16);
+    card->needs_flush = !ordered || endpoint->config.settings->nic_flush == MM_FLUSH_ON;
+    card->has_counter = read_port_bytes(endpoint, &endpoint->port_bytes_before);
+    return MM_OK;
+}
+
+static enum mm_status check_reach(const struct mm_endpoint_card *first,
+                                  const struct mm_endpoint_card *other, int rank)
+{
+    char texts[2][MM_GID_TEXT_BYTES];
+    if (first->address.is_roce != other->address.is_roce)
+        return mm_fail(MM_UNAVAILABLE,
+                       "of rank 0's %s and rank %d's %s, one is on InfiniBand and one on Ethernet; "
+                       "name NICs of one network",
+                       first->name, rank, other->name);
+    if (first->address.is_roce &&
+        mm_gid_is_ipv4(&first->address.gid) != mm_gid_is_ipv4(&other->address.gid))
+        return mm_fail(MM_UNAVAILABLE,
+                       "rank 0 has the address %s and rank %d has %s, of another IP version; set "
+                       "gid-index to entries of one version",
+                       mm_gid_text(&first->address.gid, texts[0]), rank,
+                       mm_gid_text(&other->address.gid, texts[1]));
+    return MM_OK;
+}
+
+enum mm_status mm_endpoint_meet(struct mm_endpoint *endpoint)
+{
+    const struct mm_group *group = endpoint->config.group;
+    struct mm_endpoint_card mine;
+    MM_TRY(mm_group_agree(group, write_card(endpoint, &mine)));
+    MM_TRY(mm_group_gather(group, &mine, endpoint->cards, sizeof mine));
+    endpoint->smallest_mtu = mine.address.mtu;
+    endpoint->reads = mine.reads;
+    for (int rank = 0; rank < group->size; rank++) {
+        const struct mm_endpoint_card *card = &endpoint->cards[rank];
+        MM_TRY(check_reach(endpoint->cards, card, rank));
+        endpoint->smallest_mtu = MM_MIN(endpoint->smallest_mtu, card->address.mtu);
+        endpoint->reads = MM_MIN(endpoint->reads, card->reads);
+        endpoint->nic.flushes |= card->needs_flush;
+    }
+    return MM_OK;
+}
+
+/*
+ * In a round, each rank offers its numbers for the peers `first` and more places above it, `span`
+ * of them, so that no rank ever holds the whole job's numbers.
+ */
+static enum mm_status swap_round(const struct mm_endpoint *endpoint, const uint32_t *mine,
+                                 uint32_t *theirs, uint32_t *all, int first, int span)
+{
+    const struct mm_group *group = endpoint->config.group;
+    const size_t channels = (size_t)endpoint->config.settings->channels;
+    const size_t bytes = channels * sizeof *mine;
+    const int ranks = group->size;
+    uint32_t offer[span][channels];
+    for (int i = 0; i < span; i++)
+        memcpy(offer[i], &mine[(group->rank + first + i) % ranks * channels], bytes);
+    MM_TRY(mm_group_gather(group, offer, all, sizeof offer));
+    for (int i = 0; i < span; i++) {
+        const size_t peer = (size_t)((group->rank + ranks - first - i) % ranks);
+        memcpy(&theirs[peer * channels], &all[(peer * span + i) * channels], bytes);
+    }
+    return MM_OK;
+}
+
+enum mm_status mm_endpoint_swap_numbers(const struct mm_endpoint *endpoint, uint32_t *numbers)
+{
+    enum { OFFERED = 256 };
+    const struct mm_group *group = endpoint->config.group;
+    const int channels = endpoint->config.settings->channels, span = MM_CEIL_DIV(OFFERED, channels);
+    const size_t count = (size_t)group->size * channels;
+    uint32_t *mine;
+    enum mm_status status = mm_cpu_alloc((1 + span) * count * sizeof *mine, (void **)&mine);
+    if (status == MM_OK)
+        memcpy(mine, numbers, count * sizeof *mine);
+    status = mm_group_agree(group, status);
+    for (int first = 1; mine && status == MM_OK && first < group->size; first += span)
+        status = swap_round(endpoint, mine, numbers, mine + count, first,
+                            MM_MIN(span, group->size - first));
+    free(mine);
+    return status;
+}
+
+struct ibv_ah_attr mm_endpoint_route(const struct mm_endpoint *endpoint, int peer)
+{
+    const struct mm_nic_choice *choice = endpoint->config.choice;
+    const struct mm_port_address *from = &choice->port.address,
+                                 *to = &endpoint->cards[peer].address;
+    struct ibv_ah_attr route = {.dlid = to->lid,
+                                .sl = (uint8_t)choice->service_level,
+                                .is_global = from->is_roce || from->needs_grh || to->needs_grh,
+                                .port_num = (uint8_t)choice->port.number};
+    if (route.is_global)
+        route.grh = (struct ibv_global_route){.dgid = to->gid,
+                                              .sgid_index = (uint8_t)choice->port.gid_index,
+                                              .hop_limit = MM_HOP_LIMIT,
+                                              .traffic_class = (uint8_t)choice->traffic_class};
+    return route;
+}
+
+enum ibv_mtu mm_endpoint_mtu(const struct mm_endpoint *endpoint, int peer)
+{
+    return MM_MIN(endpoint->config.choice->port.address.mtu, endpoint->cards[peer].address.mtu);
+}
+
+/* The longest, from 67 ms to 4 s, that lets the NIC report a dead peer before a wait gives up. */
+uint8_t mm_endpoint_ack_timeout(const struct mm_endpoint *endpoint)
+{
+    uint8_t power = 20;
+    while (power > 14 &&
+           2 * (MM_RETRIES + 1) * (UINT64_C(4096) << power) > endpoint->config.watch->timeout_ns)
+        power--;
+    return power;
+}
+
+static json_t *name_of(const struct mm_endpoint_card *card)
+{
+    return card->port == 1 ? json_string(card->name)
+                           : json_sprintf("%s:%d", card->name, card->port);
+}
+
+/* The first rank on a port speaks for it, so that the ranks' figures add up to the job's. */
+static void describe_counter(const struct mm_endpoint *endpoint, json_t *record)
+{
+    const struct mm_peers *peers = endpoint->config.peers;
+    const struct mm_endpoint_card *mine = &endpoint->cards[peers->rank];
+    bool speaks = true;
+    uint64_t now;
+    for (int rank = 0; rank < peers->ranks; rank++) {
+        const struct mm_endpoint_card *card = &endpoint->cards[rank];
+        if (!card->has_counter)
+            return;
+        speaks &= rank >= peers->rank || !mm_same_host(peers, rank, peers->rank) ||
+                  card->port != mine->port || strcmp(card->name, mine->name) != 0;
+    }
+    const bool counted =
+        speaks && read_port_bytes(endpoint, &now) && now >= endpoint->port_bytes_before;
+    json_object_set_new(
+        record, "port_bytes",
+        json_integer(counted ? (json_int_t)(now - endpoint->port_bytes_before) : 0));
+}
+
+static void warn(const struct mm_endpoint *endpoint, json_t *warnings)
+{
+    const struct mm_nic_choice *choice = endpoint->config.choice;
+    if (choice->device.software)
+        json_array_append_new(
+            warnings, json_sprintf("%s is RDMA in software, so its times are not those of any NIC",
+                                   choice->device.name));
+    if (choice->port.address.is_roce && mm_gid_is_link_local(&choice->port.address.gid))
+        json_array_append_new(
+            warnings, json_sprintf("%s uses a link-local address, which no router passes; give its "
+                                   "interface an IP address, or set gid-index",
+                                   choice->device.name));
+}
+
+void mm_endpoint_describe(const struct mm_endpoint *endpoint, json_t *record)
+{
+    const struct mm_nic_choice *choice = endpoint->config.choice;
+    const struct mm_rdma_port *port = &choice->port;
+    json_t *names = json_array();
+    char gid[MM_GID_TEXT_BYTES];
+    for (int rank = 0; rank < endpoint->config.peers->ranks; rank++)
+        json_array_append_new(names, name_of(&endpoint->cards[rank]));
+    json_object_update_new(
+        record, json_pack("{so ss sb s{ss ss si ss sf si si ss ss si si}}", "rank_nics", names,
+                          "nic_memory", endpoint->registration, "nic_flush", endpoint->nic.flushes,
+                          "port", "driver", choice->device.driver, "firmware",
+                          choice->device.limits.fw_ver, "number", port->number, "link_layer",
+                          port->address.is_roce ? "ethernet" : "infiniband", "rate_gbps",
+                          port->rate_gbps, "smallest_mtu", mm_mtu_bytes(endpoint->smallest_mtu),
+                          "gid_index", port->gid_index, "gid", mm_gid_text(&port->address.gid, gid),
+                          "gid_origin", choice->gid_origin, "service_level", choice->service_level,
+                          "traffic_class", choice->traffic_class));
+    describe_counter(endpoint, record);
+    warn(endpoint, json_object_get(record, "warnings"));
+}

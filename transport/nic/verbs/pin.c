@@ -1,0 +1,48 @@
+#include "transport/nic/verbs/pin.h"
+
+#include "transport/nic/gpudirect.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static enum mm_status make(const struct mm_endpoint *endpoint, struct mm_pin *pin,
+                           const char *method, int dmabuf)
+{
+    pin->method = method;
+    pin->made = pin->make(endpoint, pin->memory, pin->bytes, dmabuf);
+    return pin->made ? MM_OK : mm_fail(MM_UNAVAILABLE, "%m");
+}
+
+static enum mm_status by_dmabuf(const struct mm_endpoint *endpoint, struct mm_pin *pin)
+{
+    int file;
+    MM_TRY(mm_gpu_export(pin->memory, MM_ROUND_UP(pin->bytes, (size_t)getpagesize()), &file));
+    const enum mm_status status = make(endpoint, pin, "dmabuf", file);
+    close(file);
+    return status;
+}
+
+enum mm_status mm_pin(const struct mm_endpoint *endpoint, struct mm_pin *pin)
+{
+    const enum mm_nic_memory wanted = endpoint->config.settings->nic_memory;
+    char dmabuf_error[MM_REASON_BYTES];
+    if (!pin->on_gpu) {
+        pin->method = "host";
+        pin->made = pin->make(endpoint, pin->memory, pin->bytes, -1);
+        return mm_verb_made(endpoint, pin->call, pin->made);
+    }
+
+    mm_set_error_message("not tried, as nic-memory is peermem");
+    if (wanted != MM_MEMORY_PEERMEM && by_dmabuf(endpoint, pin) == MM_OK)
+        return MM_OK;
+    snprintf(dmabuf_error, sizeof dmabuf_error, "%s", mm_error_message());
+    mm_set_error_message("not tried, as nic-memory is dmabuf");
+    if (wanted != MM_MEMORY_DMABUF && make(endpoint, pin, "peermem", -1) == MM_OK)
+        return MM_OK;
+    return mm_fail(
+        MM_UNAVAILABLE,
+        "%s cannot reach %zu bytes of rank %d's GPU memory by dma-buf (%s) or by peermem "
+        "(%s); use NVIDIA's open kernel modules, load nvidia_peermem, or %s",
+        endpoint->nic.name, pin->bytes, endpoint->config.peers->rank, dmabuf_error,
+        mm_error_message(), pin->instead);
+}

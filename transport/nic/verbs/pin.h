@@ -1,0 +1,22 @@
+/* Gives a NIC access to memory; to a GPU's by dma-buf or through peermem, whichever works. */
+#ifndef MM_TRANSPORT_NIC_VERBS_PIN_H
+#define MM_TRANSPORT_NIC_VERBS_PIN_H
+
+#include "transport/nic/verbs/endpoint.h"
+
+struct mm_pin {
+    const char *call;
+    /* NULL with errno set on failure. Unless `dmabuf` is -1, `memory` is the start of that file. */
+    void *(*make)(const struct mm_endpoint *endpoint, void *memory, size_t bytes, int dmabuf);
+    void *memory; /* on a GPU: whole host pages of it are the caller's */
+    size_t bytes;
+    bool on_gpu;
+    const char *instead; /* what a user can do if the NIC cannot reach the GPU */
+
+    void *made;
+    const char *method; /* dmabuf, peermem or host */
+};
+
+enum mm_status mm_pin(const struct mm_endpoint *endpoint, struct mm_pin *pin);
+
+#endif

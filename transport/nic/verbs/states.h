@@ -1,0 +1,14 @@
+/* Takes a queue pair of verbs from its creation to where it carries traffic. */
+#ifndef MM_TRANSPORT_NIC_VERBS_STATES_H
+#define MM_TRANSPORT_NIC_VERBS_STATES_H
+
+#include "transport/nic/verbs/endpoint.h"
+
+/* The ranks have met. */
+enum mm_status mm_start_rc(const struct mm_endpoint *endpoint, struct ibv_qp *pair, int peer,
+                           uint32_t remote_number);
+enum mm_status mm_start_dc_initiator(const struct mm_endpoint *endpoint, struct ibv_qp *pair);
+/* Only now does the target get its number. */
+enum mm_status mm_start_dc_target(const struct mm_endpoint *endpoint, struct ibv_qp *pair);
+
+#endif

@@ -1,0 +1,214 @@
+#include "transport/nic/verbs/verbs.h"
+
+#include "transport/nic/verbs/states.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* An error is a completion's status below its vendor's code, or this flag and an errno. */
+enum { CALL_FAILED = 1 << 30, VENDOR_SHIFT = 8 };
+
+struct queue {
+    alignas(64) struct ibv_qp *pair;
+    struct ibv_cq *completions;
+    uint64_t bytes;
+};
+
+struct verbs_nic {
+    struct mm_endpoint endpoint;
+    struct queue *queues;
+    uint32_t *numbers;
+    int count;
+};
+
+static enum mm_status verbs_open(const struct mm_nic_config *config, struct mm_nic **nic)
+{
+    struct verbs_nic *verbs;
+    MM_TRY(mm_cpu_alloc(sizeof *verbs, (void **)&verbs));
+    *nic = &verbs->endpoint.nic;
+    MM_TRY(mm_endpoint_open(&verbs->endpoint, config, false));
+    const size_t count = (size_t)mm_nic_queue_count(config->settings, config->peers->ranks);
+    MM_TRY(mm_cpu_alloc(count * sizeof *verbs->numbers, (void **)&verbs->numbers));
+    MM_TRY(mm_cpu_alloc(count * sizeof *verbs->queues, (void **)&verbs->queues));
+    verbs->count = (int)count;
+    return MM_OK;
+}
+
+static void verbs_close(struct mm_nic *nic)
+{
+    struct verbs_nic *verbs = (struct verbs_nic *)nic;
+    for (int i = 0; i < verbs->count; i++) {
+        if (verbs->queues[i].pair)
+            ibv_destroy_qp(verbs->queues[i].pair);
+        if (verbs->queues[i].completions)
+            ibv_destroy_cq(verbs->queues[i].completions);
+    }
+    mm_endpoint_close(&verbs->endpoint);
+    free(verbs->queues);
+    free(verbs->numbers);
+    free(verbs);
+}
+
+/* After an error every request completes, so there is an entry for each. */
+static enum mm_status make_queue(const struct mm_endpoint *endpoint, int slots, struct queue *queue)
+{
+    queue->completions = ibv_create_cq(endpoint->context, slots, NULL, NULL, 0);
+    MM_TRY(mm_verb_made(endpoint, "ibv_create_cq", queue->completions));
+    struct ibv_qp_init_attr wanted = {.send_cq = queue->completions,
+                                      .recv_cq = queue->completions,
+                                      .cap = {.max_send_wr = (uint32_t)slots,
+                                              .max_recv_wr = 1,
+                                              .max_send_sge = 1,
+                                              .max_recv_sge = 1,
+                                              .max_inline_data = sizeof(uint64_t)},
+                                      .qp_type = IBV_QPT_RC};
+    queue->pair = ibv_create_qp(endpoint->domain, &wanted);
+    return mm_verb_made(endpoint, "ibv_create_qp", queue->pair);
+}
+
+static enum mm_status make_queues(struct verbs_nic *verbs)
+{
+    const struct mm_endpoint *endpoint = &verbs->endpoint;
+    const struct mm_settings *settings = endpoint->config.settings;
+    const struct mm_rdma_device *device = &endpoint->config.choice->device;
+    /* A flushed signal takes two slots, and a ConnectX counts four blocks for each. */
+    const int factor = endpoint->nic.flushes ? 2 : 1;
+    const int most =
+        MM_MIN(device->limits.max_qp_wr / (device->mlx5dv ? 4 : 1), device->limits.max_cqe) /
+        factor;
+    if (settings->queue_depth > most)
+        return mm_fail(MM_UNAVAILABLE, "queue-depth is %d and %s takes at most %d; lower it",
+                       settings->queue_depth, device->name, most);
+    for (int i = 0; i < verbs->count; i++) {
+        if (!mm_peer_is_wire(endpoint->config.peers, i / settings->channels))
+            continue;
+        MM_TRY(make_queue(endpoint, settings->queue_depth * factor, &verbs->queues[i]));
+        verbs->numbers[i] = verbs->queues[i].pair->qp_num;
+    }
+    return MM_OK;
+}
+
+static enum mm_status verbs_connect(struct mm_nic *nic)
+{
+    struct verbs_nic *verbs = (struct verbs_nic *)nic;
+    struct mm_endpoint *endpoint = &verbs->endpoint;
+    MM_TRY(mm_endpoint_meet(endpoint));
+    MM_TRY(mm_group_agree(endpoint->config.group, make_queues(verbs)));
+    MM_TRY(mm_endpoint_swap_numbers(endpoint, verbs->numbers));
+    for (int i = 0; i < verbs->count; i++)
+        if (verbs->queues[i].pair)
+            MM_TRY(mm_start_rc(endpoint, verbs->queues[i].pair,
+                               i / endpoint->config.settings->channels, verbs->numbers[i]));
+    return MM_OK;
+}
+
+struct post {
+    struct ibv_send_wr requests[2 * MM_LONGEST_CHAIN];
+    struct ibv_sge pieces[2 * MM_LONGEST_CHAIN];
+    int count;
+};
+
+static void append(struct post *post, enum ibv_wr_opcode opcode, unsigned flags,
+                   struct ibv_sge local, const struct mm_nic_request *remote)
+{
+    struct ibv_send_wr *request = &post->requests[post->count];
+    post->pieces[post->count] = local;
+    /* Field by field, as most of the structure is for other opcodes and is slow to clear. */
+    request->wr_id = 0;
+    request->next = request + 1;
+    request->sg_list = &post->pieces[post->count++];
+    request->num_sge = 1;
+    request->opcode = opcode;
+    request->send_flags = flags;
+    request->imm_data = 0;
+    request->wr.rdma.remote_addr = remote->remote_address;
+    request->wr.rdma.rkey = remote->remote_key;
+}
+
+static uint64_t verbs_post(struct mm_nic *nic, int index, const struct mm_nic_request *chain,
+                           int length)
+{
+    struct verbs_nic *verbs = (struct verbs_nic *)nic;
+    struct queue *queue = &verbs->queues[index];
+    const struct mm_window *window = verbs->endpoint.config.window;
+    struct post post;
+    uint64_t bytes = queue->bytes;
+    post.count = 0;
+    for (const struct mm_nic_request *request = chain; request < chain + length; request++) {
+        struct ibv_sge local = {request->source, request->bytes, request->local_key};
+        unsigned flags = 0;
+        if (request->is_inline) {
+            local.addr = (uintptr_t)&request->source;
+            flags = IBV_SEND_INLINE;
+        }
+        if (request->is_inline && nic->flushes) {
+            /* A read pushes the earlier writes into the peer's GPU, and the fence awaits it. */
+            const struct ibv_sge tail = {(uintptr_t)window->base + window->bytes, sizeof(uint64_t),
+                                         request->local_key};
+            append(&post, IBV_WR_RDMA_READ, 0, tail, request);
+            flags |= IBV_SEND_FENCE;
+        }
+        append(&post, IBV_WR_RDMA_WRITE, flags, local, request);
+        bytes += request->bytes;
+    }
+    struct ibv_send_wr *last = &post.requests[post.count - 1], *refused;
+    last->next = NULL;
+    last->wr_id = (uint64_t)length;
+    last->send_flags |= IBV_SEND_SIGNALED;
+    mm_store_relaxed64(&queue->bytes, bytes, MM_SCOPE_SYSTEM);
+    const int error = ibv_post_send(queue->pair, post.requests, &refused);
+    return error == 0 ? 0 : CALL_FAILED | (uint16_t)abs(error);
+}
+
+static uint64_t verbs_poll(struct mm_nic *nic, int index, int *length)
+{
+    const struct verbs_nic *verbs = (struct verbs_nic *)nic;
+    struct ibv_wc completion;
+    const int found = ibv_poll_cq(verbs->queues[index].completions, 1, &completion);
+    *length = 0;
+    if (found <= 0)
+        return found == 0 ? 0 : CALL_FAILED | EIO;
+    if (completion.status != IBV_WC_SUCCESS)
+        return (uint64_t)(uint16_t)completion.vendor_err << VENDOR_SHIFT | completion.status;
+    *length = (int)completion.wr_id;
+    return 0;
+}
+
+static const char *verbs_explain(uint64_t error)
+{
+    static const uint8_t syndromes[] = {[IBV_WC_LOC_QP_OP_ERR] = MM_SYNDROME_BAD_REQUEST,
+                                        [IBV_WC_LOC_PROT_ERR] = MM_SYNDROME_LOCAL_PROTECTION,
+                                        [IBV_WC_LOC_LEN_ERR] = MM_SYNDROME_LOCAL_LENGTH,
+                                        [IBV_WC_WR_FLUSH_ERR] = MM_SYNDROME_FLUSHED,
+                                        [IBV_WC_REM_INV_REQ_ERR] = MM_SYNDROME_REMOTE_INVALID,
+                                        [IBV_WC_REM_ACCESS_ERR] = MM_SYNDROME_REMOTE_ACCESS,
+                                        [IBV_WC_REM_OP_ERR] = MM_SYNDROME_REMOTE_OPERATION,
+                                        [IBV_WC_RETRY_EXC_ERR] = MM_SYNDROME_NO_ANSWER};
+    const uint8_t status = (uint8_t)error;
+    if (error & CALL_FAILED)
+        return strerror((uint16_t)error);
+    return status < sizeof syndromes && syndromes[status] ? mm_syndrome_words(syndromes[status])
+                                                          : ibv_wc_status_str(status);
+}
+
+static enum mm_status verbs_describe(const struct mm_nic *nic, json_t *record)
+{
+    const struct verbs_nic *verbs = (const struct verbs_nic *)nic;
+    uint64_t bytes = 0;
+    for (int i = 0; i < verbs->count; i++)
+        bytes += mm_load_relaxed64(&verbs->queues[i].bytes, MM_SCOPE_SYSTEM);
+    json_object_set_new(record, "nic_bytes", json_integer((json_int_t)bytes));
+    mm_endpoint_describe(&verbs->endpoint, record);
+    return MM_OK;
+}
+
+const struct mm_nic_ops mm_verbs_nic_ops = {
+    .open = verbs_open,
+    .register_window = mm_endpoint_register,
+    .connect = verbs_connect,
+    .close = verbs_close,
+    .post = verbs_post,
+    .poll = verbs_poll,
+    .explain = verbs_explain,
+    .describe = verbs_describe,
+};

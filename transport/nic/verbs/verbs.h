@@ -1,0 +1,9 @@
+/* The proxy's way to any NIC with reliable connections. */
+#ifndef MM_TRANSPORT_NIC_VERBS_VERBS_H
+#define MM_TRANSPORT_NIC_VERBS_VERBS_H
+
+#include "transport/nic/nic.h"
+
+extern const struct mm_nic_ops mm_verbs_nic_ops;
+
+#endif
