@@ -1,3 +1,4 @@
+#include "app/bench/bench.h"
 #include "app/doctor/doctor.h"
 #include "app/launch/job.h"
 #include "app/launch/together.h"
@@ -13,6 +14,7 @@ static const struct command {
     enum mm_status (*run)(int argc, char **argv);
 } commands[] = {
     {"run", "Time and verify one MoE layer", mm_run_command},
+    {"bench", "Set the layer on one GPU against its floor and its baselines", mm_bench_command},
     {"doctor", "Say which transports can run here, and what the others lack", mm_doctor_command},
 };
 

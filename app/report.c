@@ -15,6 +15,25 @@ const struct mm_option mm_report_options[] = {
     {0},
 };
 
+enum mm_status mm_report_check_files(struct mm_report_options paths,
+                                     const struct mm_named_file *others, size_t count)
+{
+    struct mm_named_file files[count + 2];
+    memcpy(files + 2, others, count * sizeof *others);
+    files[0] = (struct mm_named_file){"--json", paths.json, true};
+    files[1] = (struct mm_named_file){"--csv", paths.csv, true};
+    for (size_t i = 0; i < count + 2; i++) {
+        if (!files[i].written || !files[i].path)
+            continue;
+        MM_TRY(mm_file_check_writable(files[i].path));
+        for (size_t other = i + 1; other < count + 2; other++)
+            if (files[other].path && mm_file_is_same(files[i].path, files[other].path))
+                return mm_fail(MM_BAD_INPUT, "%s and %s both name '%s'; give each its own file",
+                               files[i].flag, files[other].flag, files[i].path);
+    }
+    return MM_OK;
+}
+
 /* A pipe can be written only once, so it waits for the last time. */
 static enum mm_status save(const struct mm_report *report, bool last_time)
 {
@@ -29,7 +48,8 @@ static enum mm_status save(const struct mm_report *report, bool last_time)
 static void append_row(struct mm_report *report)
 {
     mm_progress_clear();
-    if (report->text && json_array_size(report->rows) == 0) {
+    if (report->text && !report->headed) {
+        report->headed = true;
         fputs("#\n", report->text);
         mm_table_print_header(report->text, report->columns);
     }
@@ -73,6 +93,14 @@ void mm_report_open(struct mm_report *report, struct mm_report_options paths, bo
     };
     json_object_set_new(report->document, rows_key, report->rows);
     mm_job_add_hook(&report->hook);
+}
+
+void mm_report_next_table(struct mm_report *report, const struct mm_column *columns)
+{
+    pthread_mutex_lock(&report->lock);
+    report->columns = columns;
+    report->headed = false;
+    pthread_mutex_unlock(&report->lock);
 }
 
 void mm_report_print_notes(struct mm_report *report)

@@ -18,10 +18,21 @@ struct mm_report_options {
 
 extern const struct mm_option mm_report_options[];
 
+struct mm_named_file {
+    const char *flag, *path; /* the path may be NULL */
+    bool written;
+};
+
+/* Whether the files to write can be, and would overwrite neither each other nor an input, which
+ * come last. */
+enum mm_status mm_report_check_files(struct mm_report_options paths,
+                                     const struct mm_named_file *others, size_t count);
+
 struct mm_report {
     struct mm_report_options paths;
     FILE *text; /* NULL when standard output holds a file */
     const struct mm_column *columns;
+    bool headed; /* their names have been printed */
     json_t *document, *rows, *row, *notes;
     pthread_mutex_t lock;
     struct mm_failure_hook hook;
@@ -31,6 +42,8 @@ struct mm_report {
  */
 void mm_report_open(struct mm_report *report, struct mm_report_options paths, bool taken,
                     const char *rows_key, const struct mm_column *columns);
+/* Later rows are printed with these columns, under a header of their own. */
+void mm_report_next_table(struct mm_report *report, const struct mm_column *columns);
 /* Prints the notes and saves the files. */
 enum mm_status mm_report_close(struct mm_report *report);
 

@@ -149,23 +149,10 @@ enum mm_status mm_run_options_parse(int argc, char **argv, struct mm_run_options
 
 enum mm_status mm_run_options_check_files(const struct mm_run_options *options)
 {
-    const struct {
-        const char *flag, *path;
-        bool written;
-    } files[] = {
-        {"--json", options->report.json, true}, {"--csv", options->report.csv, true},
-        {"--output", options->output, true},    {"--save-routing", options->save_routing, true},
-        {"--input", options->input, false},     {"--routing", options->routing, false},
+    const struct mm_named_file files[] = {
+        {"--output", options->output, true}, {"--save-routing", options->save_routing, true},
+        {"--input", options->input, false},  {"--routing", options->routing, false},
         {"--model", options->model, false},
     };
-    for (size_t i = 0; i < MM_LENGTH(files); i++) {
-        if (!files[i].written || !files[i].path)
-            continue;
-        MM_TRY(mm_file_check_writable(files[i].path));
-        for (size_t other = i + 1; other < MM_LENGTH(files); other++)
-            if (files[other].path && mm_file_is_same(files[i].path, files[other].path))
-                return mm_fail(MM_BAD_INPUT, "%s and %s both name '%s'; give each its own file",
-                               files[i].flag, files[other].flag, files[i].path);
-    }
-    return MM_OK;
+    return mm_report_check_files(options->report, files, MM_LENGTH(files));
 }

@@ -1,0 +1,225 @@
+#include "app/bench/bench.h"
+
+#include "app/bench/tables.h"
+#include "app/inputs/text.h"
+#include "app/launch/processes.h"
+#include "app/run/run_options.h"
+#include "app/system.h"
+#include "base/parse.h"
+#include "layer/minimoe.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FIELD(name) .offset = offsetof(struct mm_bench_options, name)
+#define FROM(low, high) .least = (low), .most = (high)
+#define TABLES "layer|communication"
+
+enum { TABLE_LAYER, TABLE_COMMUNICATION, TABLE_COUNT };
+enum { HOPPER = 90 };
+
+static const struct mm_option row_options[] = {
+    {"shapes", 0, "LIST", MM_DEFAULT_SHAPES,
+     "Names, gpt-oss-20b among them, or EXPERTSxHIDDENxINTERMEDIATExTOPK", MM_OPTION_NAMES,
+     FIELD(shapes)},
+    {"tokens", 0, "N[,N...]", NULL, "Tokens over all ranks (default: each shape's own)",
+     MM_OPTION_COUNTS, FIELD(tokens), FROM(1, MM_MAX_RANK_TOKENS)},
+    {"routing", 0, "uniform|zipf:S|hot:N|FILE", "uniform", "Given to the layer", MM_OPTION_TEXT,
+     FIELD(routing)},
+    {"tables", 0, "LIST", "layer,communication", "The second is of the first shape",
+     MM_OPTION_NAMES, FIELD(tables)},
+    {"columns", 0, "LIST", NULL, "Any of bf16, fp8 and cublas (default: all that the device runs)",
+     MM_OPTION_NAMES, FIELD(columns)},
+    {"pytorch", 0, "FILE", NULL, "PyTorch's times, as scripts/bench supplies them", MM_OPTION_TEXT,
+     FIELD(pytorch)},
+    {"ranks", 0, "N", "4", "Of the second table", MM_OPTION_COUNT, FIELD(ranks),
+     FROM(2, MM_MAX_RANKS)},
+    {"link-gbps", 0, "RATE", "200", "The second table's limited link", MM_OPTION_REAL,
+     FIELD(link_gbps), FROM(0.001, 1e5)},
+    {0},
+};
+
+static const struct mm_option method_options[] = {
+    {"device", 0, "cpu|cuda", "cuda", "The CPU has no ceilings, and so no floors", MM_OPTION_CHOICE,
+     FIELD(device)},
+    {"iters", 'n', "N", "30", "Timed iterations of each figure", MM_OPTION_COUNT, FIELD(iters),
+     FROM(1, 10000)},
+    {"rest", 0, "SECONDS", "0.5", "Idle time before them", MM_OPTION_REAL, FIELD(rest_s),
+     FROM(0, 300)},
+    {"main-loop", 0, MM_MAIN_LOOP_CHOICES, "auto", "As for run", MM_OPTION_TEXT, FIELD(main_loop)},
+    {"waves", 0, "N", "0", "As for run", MM_OPTION_COUNT, FIELD(waves),
+     FROM(0, MM_MAX_RANK_TOKENS)},
+    {"comm-sms", 0, "N", "0", "As for run", MM_OPTION_COUNT, FIELD(communication_sms),
+     FROM(0, 4096)},
+    {"dry-run", 0, NULL, NULL, "List the rows, and run nothing", MM_OPTION_FLAG, FIELD(dry_run)},
+    {0},
+};
+
+struct programme {
+    struct mm_shape shapes[MM_MAX_NAMES];
+    bool tables[TABLE_COUNT];
+    struct mm_gpu gpu;
+};
+
+static enum mm_status tick(const char *what, const char *choices, const struct mm_names *names,
+                           bool *ticked)
+{
+    for (int i = 0; i < names->count; i++) {
+        int index;
+        MM_TRY(mm_parse_choice(what, choices, names->values[i], &index));
+        ticked[index] = true;
+    }
+    return MM_OK;
+}
+
+/* Ranks would take a GPU each, and then could not be set against one rank. */
+static void hide_other_gpus(void)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    char first[128] = "0";
+    if (visible)
+        snprintf(first, sizeof first, "%.*s", (int)strcspn(visible, ","), visible);
+    setenv("CUDA_VISIBLE_DEVICES", first, 1);
+}
+
+static enum mm_status check_files(struct mm_bench *bench)
+{
+    const struct mm_bench_options *options = &bench->options;
+    const struct mm_named_file inputs[] = {{"--routing", options->routing, false},
+                                           {"--pytorch", options->pytorch, false}};
+    MM_TRY(mm_report_check_files(options->report, inputs, MM_LENGTH(inputs)));
+    if (!options->pytorch)
+        return MM_OK;
+    MM_TRY(mm_json_read(options->pytorch, &bench->pytorch));
+    if (!json_is_array(json_object_get(bench->pytorch, "rows")) ||
+        !json_is_string(json_object_get(bench->pytorch, "version")))
+        return mm_fail(MM_BAD_INPUT,
+                       "'%s' does not hold PyTorch's times; let scripts/bench make it",
+                       options->pytorch);
+    return MM_OK;
+}
+
+static enum mm_status resolve(struct mm_bench *bench, struct programme *programme)
+{
+    const struct mm_bench_options *options = &bench->options;
+    if (mm_processes()->count > 1)
+        return mm_fail(MM_BAD_INPUT, "bench measures one GPU; start it without a launcher");
+    if (strcmp(options->routing, "model") == 0)
+        return mm_fail(MM_BAD_INPUT,
+                       "bench gives every layer the same routing, so it has no router; "
+                       "use uniform, or time the router with minimoe run");
+    for (int i = 0; i < options->shapes.count; i++)
+        MM_TRY(mm_shape_find(options->shapes.values[i], &options->tokens, &programme->shapes[i]));
+    MM_TRY(tick("table", TABLES, &options->tables, programme->tables));
+    MM_TRY(tick("column", MM_BENCH_COLUMNS, &options->columns, bench->columns));
+    MM_TRY(check_files(bench));
+
+    const bool on_gpu = options->device == MM_DEVICE_CUDA;
+    if (on_gpu) {
+        int gpus;
+        hide_other_gpus();
+        MM_TRY(mm_gpu_count(&gpus));
+        MM_TRY(mm_gpu_describe(0, &programme->gpu));
+    }
+    if (!options->columns.count) {
+        bench->columns[MM_COLUMN_BF16] = true;
+        bench->columns[MM_COLUMN_FP8] = !on_gpu || (programme->gpu.capability == HOPPER &&
+                                                    strcmp(options->main_loop, "mma") != 0);
+        bench->columns[MM_COLUMN_CUBLAS] = on_gpu;
+    }
+    return MM_OK;
+}
+
+static enum mm_status work_through(struct mm_bench *bench, const struct programme *programme,
+                                   bool reporting)
+{
+    for (int i = 0; programme->tables[TABLE_LAYER] && i < bench->options.shapes.count; i++) {
+        MM_TRY(mm_layer_table_run(bench, &programme->shapes[i]));
+        if (reporting)
+            MM_TRY(mm_layer_table_report(bench, &programme->shapes[i]));
+    }
+    if (!programme->tables[TABLE_COMMUNICATION])
+        return MM_OK;
+    MM_TRY(mm_communication_table_run(bench, programme->shapes));
+    return reporting ? mm_communication_table_report(bench, programme->shapes) : MM_OK;
+}
+
+static enum mm_status report_ceilings(struct mm_bench *bench)
+{
+    const struct mm_ceilings *ceilings = &bench->ceilings;
+    const bool with_fp8 = bench->columns[MM_COLUMN_FP8];
+    MM_TRY(mm_ceilings_measure(with_fp8, bench->options.iters, bench->options.rest_s,
+                               &bench->ceilings));
+    const double read = ceilings->bytes_per_s / 1e12;
+    const double bf16 = ceilings->flops[MINIMOE_DTYPE_BF16] / 1e12;
+    const double fp8 = with_fp8 ? ceilings->flops[MINIMOE_DTYPE_FP8] / 1e12 : NAN;
+    char in_fp8[64] = "";
+    if (with_fp8)
+        snprintf(in_fp8, sizeof in_fp8, " and %.0f in fp8", fp8);
+    MM_REPORT_SAY(&bench->report,
+                  "ceilings: %.2f TB/s read; cuBLAS at %d cubed, %.0f TFLOP/s in bf16%s", read,
+                  MM_CEILING_SIDE, bf16, in_fp8);
+    mm_report_set(&bench->report, "ceilings",
+                  json_pack("{sf sf so}", "read_tb_per_s", read, "bf16_tflops", bf16, "fp8_tflops",
+                            mm_bench_figure(fp8)));
+    return MM_OK;
+}
+
+static enum mm_status measure(struct mm_bench *bench, const struct programme *programme)
+{
+    const struct mm_bench_options *options = &bench->options;
+    struct mm_report *report = &bench->report;
+    const bool on_gpu = options->device == MM_DEVICE_CUDA;
+    mm_system_report_job(report);
+    MM_REPORT_SAY(report, "bench: %s, routing %s, median of %d iterations after %g s of rest",
+                  on_gpu ? programme->gpu.name : "CPU", options->routing, options->iters,
+                  options->rest_s);
+    mm_report_set(report, "method",
+                  json_pack("{ss si sf}", "device", mm_device_name(options->device), "iters",
+                            options->iters, "rest_s", options->rest_s));
+    if (bench->pytorch) {
+        MM_REPORT_SAY(report, "PyTorch %s",
+                      json_string_value(json_object_get(bench->pytorch, "version")));
+        mm_report_set(report, "pytorch", json_incref(bench->pytorch));
+    }
+    bench->rehearsing = options->dry_run;
+    if (on_gpu && !options->dry_run && programme->tables[TABLE_LAYER])
+        MM_TRY(report_ceilings(bench));
+    return work_through(bench, programme, true);
+}
+
+static enum mm_status carry_out(struct mm_bench *bench)
+{
+    struct programme programme = {0};
+    MM_TRY(resolve(bench, &programme));
+    /* So that no run is refused once output has begun. */
+    bench->rehearsing = true;
+    MM_TRY(work_through(bench, &programme, false));
+
+    mm_report_open(&bench->report, bench->options.report, false, "rows", mm_layer_columns);
+    const enum mm_status status = measure(bench, &programme);
+    if (status != MM_OK)
+        mm_job_fail(status);
+    return mm_report_close(&bench->report);
+}
+
+enum mm_status mm_bench_command(int argc, char **argv)
+{
+    struct mm_bench bench = {.results = json_array()};
+    const struct mm_option_group groups[] = {
+        {"Rows and columns:", row_options, &bench.options},
+        {"Method:", method_options, &bench.options},
+        {"Output:", mm_report_options, &bench.options.report},
+    };
+    const struct mm_usage usage = {
+        "bench", "Times and verifies the layer on one GPU, against its floor and its baselines.",
+        groups, MM_LENGTH(groups)};
+    bool helped;
+    enum mm_status status = mm_options_parse(&usage, argc, argv, &helped);
+    if (status == MM_OK && !helped)
+        status = carry_out(&bench);
+    json_decref(bench.results);
+    json_decref(bench.pytorch);
+    return status;
+}

@@ -1,0 +1,22 @@
+/* The shapes that the benchmark knows by name, and those that a user spells out. */
+#ifndef MM_APP_BENCH_SHAPES_H
+#define MM_APP_BENCH_SHAPES_H
+
+#include "app/options.h"
+
+#define MM_DEFAULT_SHAPES "deepseek-v3-eighth,qwen3-30b-a3b,mixtral-8x7b"
+
+enum { MM_MAX_SHAPE_SIZES = 32 };
+
+struct mm_shape {
+    const char *name;
+    int experts, hidden, intermediate, top_k;
+    int sizes;
+    int tokens[MM_MAX_SHAPE_SIZES];
+};
+
+/* Keeps `name`. Any `tokens` replace the shape's own. */
+enum mm_status mm_shape_find(const char *name, const struct mm_counts *tokens,
+                             struct mm_shape *shape);
+
+#endif

@@ -1,0 +1,96 @@
+"""The benchmark's tables follow from its runs. How fast those are is not for a test."""
+
+import json
+import os
+from typing import Any
+
+import harness
+from harness import ROOT, Case, Outcome, finish, start
+
+SHAPE = "8x256x128x2"
+QUICK = ("--shapes", SHAPE, "--tokens", "64,2,8", "--ranks", 2, "-n", 2, "--rest", 0)
+
+
+def bench(*options: object) -> Outcome:
+    return finish(start([harness.program, "bench", "--device", harness.device, *QUICK, *options]))
+
+
+class Bench(Case):
+    def test_each_figure_follows_from_a_verified_run(self) -> None:
+        pytorch = {"shape": SHAPE, "tokens": 8, "routing": "hot:3", "time_us": {"p50": 7}}
+        rows = [pytorch | {"verified": True}, pytorch | {"tokens": 2, "verified": False}]
+        (self.folder / "pytorch").write_text(json.dumps({"version": "0", "rows": rows}))
+        files = ("--pytorch", self.folder / "pytorch", "-J", self.folder / "json")
+        outcome = bench("--routing", "hot:3", "--link-gbps", 0.5, *files)
+        self.assertEqual(outcome.status, 0, outcome.stderr)
+        report = json.loads((self.folder / "json").read_text())
+        printed = [line for line in outcome.stdout.splitlines() if not line.startswith("#")]
+        self.assertEqual((len(printed), len(report["rows"])), (9, 9))
+        self.assertTrue(all(result["verified"] for result in report["results"]))
+
+        def result(**wanted: object) -> dict[str, Any]:
+            (found,) = (each for each in report["results"] if wanted.items() <= each.items())
+            return found
+
+        layer, communication = report["rows"][:3], report["rows"][3:]
+        self.assertEqual([row["pytorch_us"] for row in layer], [None, None, 7])
+        for row in layer:
+            for dtype, value_bytes in (("bf16", 2), ("fp8", 1)):
+                if harness.device == "cuda" and row[dtype]["us"] is None:
+                    self.assertEqual((dtype, report["ceilings"]["fp8_tflops"]), ("fp8", None))
+                    continue
+                run = result(ranks=1, tokens=row["tokens"], kernel="fused", dtype=dtype)
+                self.assertEqual(row[dtype]["us"], run["time_us"]["p50"])
+                self.assertIn(run["experts_used"], (2, 3))
+                if harness.device == "cuda":
+                    ceilings, values = report["ceilings"], 3 * 256 * 128
+                    read = run["experts_used"] * values * value_bytes + 4 * row["tokens"] * 256
+                    work = 2 * row["tokens"] * 2 * values
+                    floor = max(
+                        read / ceilings["read_tb_per_s"], work / ceilings[f"{dtype}_tflops"]
+                    )
+                    self.assertAlmostEqual(row[dtype]["floor_us"], floor / 1e6, places=5)
+
+        self.assertEqual([row["tokens"] for row in communication], [2, 2, 64, 64, 64, 64])
+        for row in communication:
+            same = {"ranks": 2, "tokens": row["tokens"], "transport": row["transport"]}
+            run = result(**same, mode="throughput", link_gbps=row["link_gbps"] or 0)
+            alone = result(ranks=1, tokens=row["tokens"], kernel="fused", dtype="bf16")
+            compute, best = alone["time_us"]["p50"], run["time_us"]["p50"]
+            if row["link_gbps"]:
+                wire = run["wire_bytes"] / 2 / (0.5e9 / 8) * 1e6
+                hidden = (compute + wire - best) / min(compute, wire)
+                self.assertAlmostEqual(row["hidden_share"], hidden, delta=1e-5 * (1 + abs(hidden)))
+                leg = run["legs"]["combine"]
+                least_us = leg["wire_bytes"] / 2 / (0.5e9 / 8) * 1e6
+                self.assertAlmostEqual(row["combine_link_share"], least_us / leg["time_us"]["p50"])
+            else:
+                best = min(best, result(**same, mode="latency")["time_us"]["p50"])
+            self.assertAlmostEqual(row["over_one_rank"] * compute / best, 1, places=5)
+
+    def test_bad_options_are_refused_before_any_output(self) -> None:
+        (self.folder / "list").write_text("[]")
+        cases = {
+            ("--shapes", f"{SHAPE},8x64x64"): "'8x64x64' is not a shape",
+            ("--shapes", f"{SHAPE},8x100x64x2"): "multiple of 16",
+            ("--tokens", 7): "2 ranks cannot share 7 tokens",
+            ("--routing", "model"): "no router",
+            ("--columns", "fp4"): r"bf16\|fp8\|cublas",
+            ("--pytorch", self.folder / "list"): "does not hold PyTorch's times",
+            ("--pytorch", self.folder / "list", "-J", self.folder / "list"): "both name",
+        }
+
+        def check(options: tuple[object, ...]) -> None:
+            outcome = bench(*options)
+            self.assert_fails(outcome, 2, cases[options])
+            self.assertEqual(outcome.stdout, "")
+
+        self.each(check, cases)
+
+    def test_the_script_passes_its_options_on(self) -> None:
+        options = (*QUICK, "--device", "cpu", "--tables", "communication", "--tokens", 4, "-J", "-")
+        program = {"MINIMOE": os.fspath(harness.program)}
+        outcome = finish(start([ROOT / "scripts/bench", *options], program))
+        self.assertEqual(outcome.status, 0, outcome.stderr)
+        rows = json.loads(outcome.stdout)["rows"]
+        self.assertEqual([(row["tokens"], row["one_rank_us"] > 0) for row in rows], [(4, True)] * 4)
