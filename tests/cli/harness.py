@@ -4,22 +4,28 @@ import json
 import os
 import struct
 import subprocess
+import sys
 import tempfile
+import time
 import unittest
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 TRANSPORTS = ("gda", "proxy", "p2p")
 ALL_TRANSPORTS = ("--transport", ",".join(TRANSPORTS))
 BRIEF = ("-n", 2, "-w", 0)
 TINY = ("--hidden", 64, "--intermediate", 32, "--experts", 8, "--top-k", 2, *BRIEF)
-HANG_S = 60
+
+Json = dict[str, Any]
+Environment = dict[str, str] | None
 
 program = Path("minimoe")
 device = "cpu"
+hang_s = 60
 
 MPI_ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -37,16 +43,18 @@ class Outcome:
     stderr: str
 
     @property
-    def messages(self):
+    def messages(self) -> list[str]:
         """The program's own complaints, without the launcher's."""
         return [line for line in self.stderr.splitlines() if line.startswith("minimoe: ")]
 
 
-def command(*options):
+def command(*options: object) -> list[str]:
     return [str(word) for word in (program, "run", "--device", device, *options)]
 
 
-def start(words, environment=None, **streams):
+def start(
+    words: list[Any], environment: Environment = None, **streams: Any
+) -> subprocess.Popen[str]:
     words = [str(word) for word in words]
     extra = {**(MPI_ENVIRONMENT if words[0] == "mpirun" else {}), **(environment or {})}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
@@ -55,20 +63,20 @@ def start(words, environment=None, **streams):
     )
 
 
-def finish(process):
+def finish(process: subprocess.Popen[str]) -> Outcome:
     try:
-        stdout, stderr = process.communicate(timeout=HANG_S)
+        stdout, stderr = process.communicate(timeout=hang_s)
     except subprocess.TimeoutExpired:
         process.terminate()
         raise
     return Outcome(process.returncode, stdout, stderr)
 
 
-def launcher(processes):
+def launcher(processes: int) -> list[Any]:
     return ["mpirun", "-n", processes] if processes else []
 
 
-def run(*options, processes=0, environment=None):
+def run(*options: object, processes: int = 0, environment: Environment = None) -> Outcome:
     return finish(start([*launcher(processes), *command(*options)], environment))
 
 
@@ -88,12 +96,12 @@ def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
     path.write_bytes(struct.pack("<Q", len(header)) + header + content)
 
 
-def write_tokens(path, rows):
+def write_tokens(path: Path, rows: list[list[float]]) -> None:
     data = b"".join(struct.pack(f"<{len(row)}f", *row) for row in rows)
     write_tensors(path, {"hidden_states": Tensor("F32", [len(rows), len(rows[0])], data)})
 
 
-def read_tokens(path):
+def read_tokens(path: Path) -> list[tuple[float, ...]]:
     content = path.read_bytes()
     (length,) = struct.unpack_from("<Q", content)
     tensor = json.loads(content[8 : 8 + length])["hidden_states"]
@@ -105,42 +113,49 @@ def read_tokens(path):
 
 
 class Case(unittest.TestCase):
-    def setUp(self):
+    def setUp(self) -> None:
+        began = time.monotonic()
+        self.addCleanup(
+            lambda: print(f"{time.monotonic() - began:.1f} s ", end="", file=sys.stderr)
+        )
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
-    def each(self, check, cases):
-        """Checks the cases a few at a time, and returns what each check returned."""
+    def each(
+        self, check: Callable[[Any], Any], cases: Iterable[Any], idle: bool = False
+    ) -> list[Any]:
+        """Returns what each check returned. They run a few at a time, or more if mostly idle."""
         cases, returned = list(cases), []
-        with ThreadPoolExecutor(6 if device == "cuda" else 2) as pool:
+        with ThreadPoolExecutor(6 if device == "cuda" or idle else 2) as pool:
             futures = [pool.submit(check, case) for case in cases]
         for index, future in enumerate(futures):
             with self.subTest(cases[index]):
                 returned.append(future.result())
         return returned
 
-    def report(self, *options, **how):
+    def report(self, *options: object, **how: Any) -> Json:
         """The JSON of a run that must verify."""
         outcome = run(*options, "-J", "-", **how)
         self.assertEqual(outcome.status, 0, outcome.stderr)
         report = json.loads(outcome.stdout)
         for result in report["results"]:
             self.assertIs(result["verified"], True)
-            self.assertLessEqual(result["max_rel_error"], 0.01)
+            tolerance = 0.03 if result["dispatch_dtype"] == "fp8" else 0.01
+            self.assertLessEqual(result["max_rel_error"], tolerance)
         return report
 
-    def results(self, *options, **how):
+    def results(self, *options: object, **how: Any) -> list[Json]:
         results = self.report(*options, **how)["results"]
         self.assertTrue(results)
         return results
 
-    def one_hash(self, results):
+    def one_hash(self, results: list[Json]) -> str:
         hashes = {result["output_hash"] for result in results}
         self.assertEqual(len(hashes), 1, hashes)
         return hashes.pop()
 
-    def assert_fails(self, outcome, status, pattern):
+    def assert_fails(self, outcome: Outcome, status: int, pattern: str) -> None:
         """It ended with that status and one message."""
         self.assertEqual(outcome.status, status, outcome.stderr)
         self.assertEqual(len(outcome.messages), 1, outcome.stderr)

@@ -1,6 +1,7 @@
 """Drives the real program. Usage: main.py MINIMOE cpu|cuda [TEST...]
 
 Exits 77, a skip, if the device is not there. MINIMOE_RANDOM_CASES sets how many random cases run.
+test_endurance, which takes minutes and is sized for a GPU, runs only when named.
 """
 
 import sys
@@ -13,6 +14,7 @@ ON_EVERY_DEVICE = [
     "test_results",
     "test_workloads",
     "test_faults",
+    "test_pitfalls",
     "test_random",
     "test_cluster",
     "test_doctor",

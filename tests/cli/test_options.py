@@ -35,6 +35,7 @@ BAD_OPTIONS = {
     "--kernel fused,cublas": "needs a GPU",
     "--dtype fp4": r"bf16\|fp8",
     "--main-loop simd": r"auto\|wgmma\|mma",
+    "--ranks 2 --delay-rank 2": "2 ranks; give 0 to 1",
     "--queue-depth 17": "power of two",
     "--placement anywhere": "anywhere",
     "--redundant-experts 2": "balanced",
@@ -50,19 +51,19 @@ BAD_OPTIONS = {
 
 
 class Options(Case):
-    def test_bad_options_get_one_sentence_and_nothing_else(self):
-        def check(options):
+    def test_bad_options_get_one_sentence_and_nothing_else(self) -> None:
+        def check(options: str) -> None:
             outcome = run(*TINY, *options.split())
             self.assert_fails(outcome, 2, BAD_OPTIONS[options])
             self.assertEqual((outcome.stdout, outcome.stderr.count("\n")), ("", 1))
 
         self.each(check, BAD_OPTIONS)
 
-    def test_under_a_launcher_too(self):
+    def test_under_a_launcher_too(self) -> None:
         self.assert_fails(run(*TINY, "--tokens", 0, processes=3), 2, "--tokens")
         self.assert_fails(run(*TINY, "--ranks", 2, processes=3), 2, "2 ranks .* 3 processes")
 
-    def test_bad_files_are_refused_and_no_file_is_lost(self):
+    def test_bad_files_are_refused_and_no_file_is_lost(self) -> None:
         tokens, kept = self.folder / "tokens", self.folder / "kept.json"
         write_tokens(tokens, [[1.0] * 64] * 5)
         content = tokens.read_bytes()
@@ -82,7 +83,12 @@ class Options(Case):
         self.assertEqual((tokens.read_bytes(), kept.read_text()), (content, "earlier results"))
         self.assertEqual(sorted(os.listdir(self.folder)), ["cut", "kept.json", "tokens"])
 
-    def test_order_does_not_matter(self):
+    def test_results_that_cannot_be_written_fail_the_run(self) -> None:
+        self.assert_fails(run(*TINY, "-J", "/dev/full"), 2, "/dev/full")
+        with open("/dev/full", "w") as full:
+            self.assert_fails(finish(start(command(*TINY), stdout=full)), 2, "standard output")
+
+    def test_order_does_not_matter(self) -> None:
         pairs = [("--model", "mixtral-8x7b"), ("--hidden", 32), ("--tokens", "1K"), ("--ranks", 3)]
         forward, backward = (
             self.report("--dry-run", *(word for pair in order for word in pair))
@@ -93,20 +99,20 @@ class Options(Case):
         for key in ("model", "memory"):
             self.assertEqual(forward[key], backward[key])
 
-    def test_a_dry_run_sizes_what_would_not_fit(self):
+    def test_a_dry_run_sizes_what_would_not_fit(self) -> None:
         report = self.report("--dry-run", "--model", "deepseek-v3", "--ranks", 1, "--tokens", "64K")
         self.assertEqual(report["results"], [])
         self.assertGreater(report["memory"][0]["weight_bytes"], 257 * 3 * 7168 * 2048 * 2)
 
-    def test_the_manual_has_every_option(self):
+    def test_the_manual_has_every_option(self) -> None:
         shown = run("--help")
         self.assertEqual(shown.status, 0)
         flags = set(re.findall(r"^ +(?:-\w, )?(--[a-z-]+)(?:=| {2})", shown.stdout, re.MULTILINE))
         manual = (ROOT / "docs/options.md").read_text()
         self.assertEqual(flags, set(re.findall(r"`(--[a-z-]+)", manual)))
 
-    def test_commands(self):
-        def call(*words):
+    def test_commands(self) -> None:
+        def call(*words: str) -> harness.Outcome:
             return finish(start([harness.program, *words]))
 
         self.assertRegex(call("--version").stdout, r"^minimoe \d+\.\d+\.\d+ ")
@@ -114,7 +120,7 @@ class Options(Case):
         self.assert_fails(call(), 2, "command")
         self.assert_fails(call("walk"), 2, "'walk'")
 
-    def test_text_json_and_csv_agree(self):
+    def test_text_json_and_csv_agree(self) -> None:
         model = self.folder / "=1+1,\n2.json"
         model.write_bytes((ROOT / "inputs/models/mixtral-8x7b.json").read_bytes())
         files = ("-J", self.folder / "json", "--csv", self.folder / "csv")
@@ -134,7 +140,7 @@ class Options(Case):
             self.assertEqual(float(table[index]["time_us_p50"]), result["time_us"]["p50"])
             self.assertEqual(table[index]["model"], "'" + result["model"])
 
-    def test_progress_shows_only_on_a_terminal(self):
+    def test_progress_shows_only_on_a_terminal(self) -> None:
         options = (*TINY, "--transport", "p2p", "--duration", 1.2)
         ours, theirs = pty.openpty()
         process = start(command(*options), stderr=theirs)
@@ -147,7 +153,7 @@ class Options(Case):
         os.close(ours)
         self.assertRegex(shown, rb"\d+ of \d+")
 
-    def test_ranks_spread_over_processes_that_have_cores_for_their_threads(self):
+    def test_ranks_spread_over_processes_that_have_cores_for_their_threads(self) -> None:
         system = self.report(*TINY, "--ranks", 3, processes=2)["system"]
         pids = [rank["pid"] for rank in system["ranks"]]
         self.assertTrue(pids[0] == pids[1] != pids[2])
@@ -155,7 +161,7 @@ class Options(Case):
         (rank,) = self.report(*TINY, processes=1, environment=unforced)["system"]["ranks"]
         self.assertEqual(rank["cpus"].isdigit(), len(os.sched_getaffinity(0)) == 1)
 
-    def test_a_launcher_that_mpi_does_not_hear_is_reported(self):
+    def test_a_launcher_that_mpi_does_not_hear_is_reported(self) -> None:
         foreign = {**harness.MPI_ENVIRONMENT, "MV2_COMM_WORLD_SIZE": "2"}
         report = self.report(*TINY, environment=foreign)
         self.assertRegex(report["warnings"][0], "started 2 processes but MPI joins 1")

@@ -12,10 +12,10 @@ LAYOUTS = ((1, 0), (3, 0), (4, 0), (2, 2))
 
 
 class Results(Case):
-    def test_checkpoints_give_transformers_output(self):
+    def test_checkpoints_give_transformers_output(self) -> None:
         matching = set()
 
-        def check(case):
+        def check(case: tuple[str, tuple[int, int]]) -> None:
             name, (ranks, processes) = case
             folder = ROOT / "tests/checkpoints" / name
             options = ("--model", folder, "--input", folder / "case-input.safetensors")
@@ -38,8 +38,8 @@ class Results(Case):
 
         self.each(check, [(name, layout) for layout in LAYOUTS for name in CHECKPOINTS])
 
-    def test_hash_is_the_same_however_tokens_travel(self):
-        def hash_with(case):
+    def test_hash_is_the_same_however_tokens_travel(self) -> None:
+        def hash_with(case: tuple) -> str:
             processes, *extra = case
             options = (*TINY, "--ranks", 3, "--tokens", 200, "--routing", "zipf:1.5")
             return self.one_hash(
@@ -51,7 +51,7 @@ class Results(Case):
         self.assertEqual(len(set(hashes)), 1)
         self.assertNotEqual(other, hashes[0])
 
-    def test_a_sweep_has_a_result_for_each_combination(self):
+    def test_a_sweep_has_a_result_for_each_combination(self) -> None:
         kernels = ("fused", "split", "cublas") if harness.device == "cuda" else ("fused", "split")
         sweep = ("--tokens", "9,40,1", "--kernel", ",".join(kernels), "--ranks", 2)
         results = self.results(*TINY, *sweep)
@@ -69,7 +69,7 @@ class Results(Case):
             )
             self.assertGreater(result["buffer_bytes"], 0)
 
-    def test_checked_iterations_run_before_and_after_the_timed_ones(self):
+    def test_checked_iterations_run_before_and_after_the_timed_ones(self) -> None:
         options = ("--ranks", 2, "--tokens", 3, "--checked-iters", 4100, "-n", 4100, "-w", 4100)
         (result,) = self.results(*TINY, *options, "--transport", "p2p", "--check-tokens", 2)
         self.assertEqual(result["iterations_checked"], 8200)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 from harness import ALL_TRANSPORTS, ROOT, TINY, Case, read_tokens, run, write_tokens
 
@@ -9,18 +10,18 @@ ONE_RESULT = ("--transport", "gda")
 
 
 class Workloads(Case):
-    def routing_file(self, rows):
+    def routing_file(self, rows: list[tuple[int, int]]) -> Path:
         path = self.folder / "routing.csv"
         lines = ["expert_0,expert_1", *(f"{first},{second}" for first, second in rows)]
         path.write_text("\n".join(lines) + "\n")
         return path
 
-    def test_ranks_may_have_few_tokens_or_none(self):
+    def test_ranks_may_have_few_tokens_or_none(self) -> None:
         results = self.results(*TINY, *ALL_TRANSPORTS, "--rank-tokens", "1,7,0,33")
         self.one_hash(results)
         self.assertEqual((results[0]["rank_tokens"], results[0]["tokens"]), ([1, 7, 0, 33], 41))
 
-    def test_local_rows_are_not_wire_bytes(self):
+    def test_local_rows_are_not_wire_bytes(self) -> None:
         routing = self.routing_file([(0, 1), (2, 3), (4, 5), (6, 4)])
         options = (*TINY, *ONE_RESULT, "--ranks", 2, "--routing", routing, "--mode", "latency")
         (local,) = self.results(*options)
@@ -30,7 +31,7 @@ class Workloads(Case):
         self.assertEqual(spread["wire_bytes"], (4 + 5) * 128)
         self.assertEqual(local["logical_bytes"], spread["logical_bytes"])
 
-    def test_nan_and_unrouted_tokens_harm_no_other(self):
+    def test_nan_and_unrouted_tokens_harm_no_other(self) -> None:
         rows = [[math.sin(token * 64 + column) for column in range(64)] for token in range(5)]
         routing = self.routing_file([(0, 7), (0, 7), (-1, -1), (3, 3), (2, -1)])
         outputs = []
@@ -46,8 +47,8 @@ class Workloads(Case):
         del outputs[0][1], outputs[1][1]
         self.assertEqual(outputs[0], outputs[1])
 
-    def test_saved_routing_replays_to_the_bit(self):
-        def check(case):
+    def test_saved_routing_replays_to_the_bit(self) -> None:
+        def check(case: tuple[str, str, int]) -> None:
             name, routing, processes = case
             options = (*TINY, *ONE_RESULT, "--rank-tokens", "5,0,9")
             path = self.folder / name
@@ -58,8 +59,8 @@ class Workloads(Case):
 
         self.each(check, [("model.csv", "model", 0), ("zipf.jsonl", "zipf:1.2", 2)])
 
-    def test_balanced_placement_evens_out_the_ranks(self):
-        def check(workload):
+    def test_balanced_placement_evens_out_the_ranks(self) -> None:
+        def check(workload: tuple) -> None:
             options = (*TINY, *ONE_RESULT, "--ranks", 4, *workload)
             (plain,) = self.results(*options)
             (balanced,) = self.results(
@@ -72,7 +73,7 @@ class Workloads(Case):
         experts = len(json.loads(load.read_text())["logical_count"][0])
         self.each(check, [("--routing", load, "--experts", experts), ("--tokens", 10)])
 
-    def test_a_soak_goes_on_checking_and_keeps_the_hash(self):
+    def test_a_soak_goes_on_checking_and_keeps_the_hash(self) -> None:
         options = (*TINY, "--ranks", 2, "--tokens", 8, "--routing", "uniform")
         soaked = self.results(*options, "--duration", 0.5)
         plain = self.results(*options, *ONE_RESULT)
@@ -81,7 +82,7 @@ class Workloads(Case):
             self.assertGreaterEqual(result["soak"]["seconds"], 0.5)
             self.assertGreater(result["iterations_checked"], plain[0]["iterations_checked"])
 
-    def test_a_threshold_fails_the_run_and_keeps_its_results(self):
+    def test_a_threshold_fails_the_run_and_keeps_its_results(self) -> None:
         outcome = run(*TINY, "--min-tokens-per-s", 1e14, "-J", "-")
         self.assert_fails(outcome, 5, "gda.*below the minimum of 100000000000000")
         results = json.loads(outcome.stdout)["results"]

@@ -2,3 +2,4 @@ add_library(mm_test_rig STATIC rig.c)
 target_link_libraries(mm_test_rig PUBLIC minimoe_layer mm_reference mm_test_support)
 
 mm_add_test(layer_random_jobs GPU SOURCES random_jobs.c LIBRARIES mm_test_rig LABELS transport)
+mm_add_test(layer_pitfalls GPU SOURCES pitfalls.c LIBRARIES mm_test_rig)

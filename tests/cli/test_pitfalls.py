@@ -1,0 +1,66 @@
+"""Shapes, skews and timings at which other expert-parallel libraries have failed."""
+
+import csv
+import math
+
+import harness
+from harness import ALL_TRANSPORTS, TINY, Case, read_tokens, write_tokens
+
+AWKWARD = {
+    "a rank with no tokens, and one that receives none": "--rank-tokens 0,4 --routing hot:2",
+    "a hidden size with a short last group": "--hidden 2880 --intermediate 144 --tokens 9",
+    "top-10 of 512": "--experts 512 --top-k 10 --tokens 9",
+    "top-16": "--experts 64 --top-k 16 --tokens 9",
+    "top-1, and experts that do not divide by ranks": "--experts 60 --top-k 1 --ranks 8",
+    "far more rows for one expert than a queue holds": (
+        "--ranks 2 --tokens 2304 --top-k 1 --routing hot:1 --queue-depth 16 --chaos 5"
+    ),
+    "more tokens than 16 bits count": (
+        "--rank-tokens 65537,1 --queue-depth 64 --check-tokens 500 -n 1 --checked-iters 1"
+    ),
+}
+
+
+class Pitfalls(Case):
+    def test_awkward_jobs_verify_on_every_transport(self) -> None:
+        jobs = dict(AWKWARD)
+        if harness.device == "cuda":
+            jobs["more experts than blocks"] = "--ranks 2 --sms 2 --experts 256 --kernel fused"
+
+        def check(name: str) -> None:
+            self.one_hash(self.results(*TINY, *ALL_TRANSPORTS, *jobs[name].split()))
+
+        self.each(check, jobs)
+
+    def test_a_late_rank_never_takes_an_earlier_call_for_this_one(self) -> None:
+        def check(case: tuple) -> str:
+            options = (*TINY, *ALL_TRANSPORTS, "--ranks", 3, "--tokens", 4, "--routing", "uniform")
+            results = self.results(*options, *case)
+            for result in results if case else []:
+                self.assertGreaterEqual(result["iterations_checked"], 1000)
+                self.assertGreaterEqual(result["time_us"]["p50"], 200)
+                self.assertEqual(result["delay_rank"], case[1])
+                self.assertEqual(result["graph"], harness.device == "cuda")
+            return self.one_hash(results)
+
+        late = ("--delay-us", 200, "--checked-iters", 500)
+        cases = [(), ("--delay-rank", 0, *late), ("--delay-rank", 2, *late, "--chaos", 3)]
+        self.assertEqual(len(set(self.each(check, cases))), 1)
+
+    def test_the_router_gives_distinct_experts_whatever_the_token(self) -> None:
+        def check(model: str) -> None:
+            routing, output = self.folder / f"{model}.csv", self.folder / f"{model}.out"
+            files = ("--input", self.folder / "in", "--output", output, "--save-routing", routing)
+            self.results("--model", model, *TINY, "--experts", 32, "--top-k", 4, *files)
+            table = list(csv.DictReader(routing.read_text().splitlines()))
+            self.assertEqual(len(table), len(rows))
+            for row in table:
+                experts = {int(row[f"expert_{choice}"]) for choice in range(4)}
+                self.assertEqual(len(experts & set(range(32))), 4, row)
+            finite = [all(map(math.isfinite, token)) for token in read_tokens(output)]
+            self.assertEqual(finite, [True, False, False, True, True])
+
+        plain = [math.sin(column) for column in range(64)]
+        rows = [plain, [math.nan] * 64, [math.inf, *plain[1:]], [0.0] * 64, plain]
+        write_tokens(self.folder / "in", rows)
+        self.each(check, ["mixtral-8x7b", "deepseek-v3"])
