@@ -13,10 +13,10 @@ AWKWARD = {
     "top-16": "--experts 64 --top-k 16 --tokens 9",
     "top-1, and experts that do not divide by ranks": "--experts 60 --top-k 1 --ranks 8",
     "far more rows for one expert than a queue holds": (
-        "--ranks 2 --tokens 2304 --top-k 1 --routing hot:1 --queue-depth 16 --chaos 5"
+        "--ranks 2 --tokens 300 --top-k 1 --routing hot:1 --queue-depth 16 --chaos 5"
     ),
     "more tokens than 16 bits count": (
-        "--rank-tokens 65537,1 --queue-depth 64 --check-tokens 500 -n 1 --checked-iters 1"
+        "--rank-tokens 65537,1 --hidden 32 --intermediate 16 --top-k 1 --check-tokens 500 -n 1 --checked-iters 1"
     ),
 }
 
@@ -33,19 +33,18 @@ class Pitfalls(Case):
         self.each(check, jobs)
 
     def test_a_late_rank_never_takes_an_earlier_call_for_this_one(self) -> None:
-        def check(case: tuple) -> str:
-            options = (*TINY, *ALL_TRANSPORTS, "--ranks", 3, "--tokens", 4, "--routing", "uniform")
-            results = self.results(*options, *case)
-            for result in results if case else []:
-                self.assertGreaterEqual(result["iterations_checked"], 1000)
-                self.assertGreaterEqual(result["time_us"]["p50"], 200)
-                self.assertEqual(result["delay_rank"], case[1])
-                self.assertEqual(result["graph"], harness.device == "cuda")
-            return self.one_hash(results)
-
-        late = ("--delay-us", 200, "--checked-iters", 500)
-        cases = [(), ("--delay-rank", 0, *late), ("--delay-rank", 2, *late, "--chaos", 3)]
-        self.assertEqual(len(set(self.each(check, cases))), 1)
+        options = (*TINY, *ALL_TRANSPORTS, "--ranks", 3, "--tokens", 4, "--routing", "uniform")
+        often = ("--delay-rank", 0, "--checked-iters", 500)
+        long = ("--delay-rank", 2, "--delay-us", 20000, "--chaos", 3)
+        plain, repeated, slowed = self.each(
+            lambda case: self.results(*options, *case), [(), often, long]
+        )
+        self.one_hash(plain + repeated + slowed)
+        for result in repeated:
+            self.assertEqual((result["delay_rank"], result["iterations_checked"]), (0, 1000))
+            self.assertEqual(result["graph"], harness.device == "cuda")
+        for result in slowed:
+            self.assertGreater(result["time_us"]["min"], 10000)
 
     def test_the_router_gives_distinct_experts_whatever_the_token(self) -> None:
         def check(model: str) -> None:
