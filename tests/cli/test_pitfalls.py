@@ -16,7 +16,8 @@ AWKWARD = {
         "--ranks 2 --tokens 300 --top-k 1 --routing hot:1 --queue-depth 16 --chaos 5"
     ),
     "more tokens than 16 bits count": (
-        "--rank-tokens 65537,1 --hidden 32 --intermediate 16 --top-k 1 --check-tokens 500 -n 1 --checked-iters 1"
+        "--rank-tokens 65537,1 --hidden 32 --intermediate 16 --top-k 1"
+        " --check-tokens 500 -n 1 --checked-iters 1"
     ),
 }
 
