@@ -95,7 +95,9 @@ enum mm_status mm_transport_status(const struct mm_transport *transport);
 
 /*
  * Adds what really runs to `record`: "transport", "nic", the settings in force, "nic_bytes"
- * (payload that the NIC has moved so far, where it counts) and "warnings" (an array of sentences).
+ * (payload that the NIC has moved so far; null if nobody counts it), "port_bytes" (what the port's
+ * counter has gained, if all ranks can read theirs; 0 unless this is the port's first rank) and
+ * "warnings" (an array of sentences).
  */
 enum mm_status mm_transport_describe(const struct mm_transport *transport, json_t *record);
 

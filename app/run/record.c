@@ -150,6 +150,7 @@ enum mm_status mm_record_layer(const struct mm_runner *runner, const struct mm_l
     if (status == MM_OK && with_traffic)
         status = record_traffic(runner, json_object_get(layer, "peer_bytes"));
     json_object_del(layer, "peer_bytes");
+    json_object_del(layer, "port_bytes"); /* one rank's; see ports.h */
     json_object_set_new(layer, "cpu_cores", json_integer(busy_cores(layer)));
     if (runner->report)
         remark_on_layer(runner->report, layer);

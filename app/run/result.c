@@ -2,6 +2,7 @@
 
 #include "app/progress.h"
 #include "app/run/legs.h"
+#include "app/run/ports.h"
 #include "app/run/ranges.h"
 #include "app/run/record.h"
 #include "base/clock.h"
@@ -15,6 +16,7 @@ struct result {
     const struct mm_variant *variant;
     struct mm_loop loop;
     struct mm_verification verification;
+    struct mm_port_audit ports;
     struct mm_summary time_us;
     double *us;  /* of each timed iteration */
     json_t *row; /* rank 0's, while another result has its turn */
@@ -105,13 +107,16 @@ static enum mm_status time_round(struct result *result)
     const int64_t iters = plan->options.iters, rounds = plan->options.rounds;
     const int round = result->rounds_done++;
     const int first = (int)(iters * round / rounds), end = (int)(iters * (round + 1) / rounds);
+    MM_TRY(mm_ports_begin(&result->loop, &result->ports));
     MM_TRY(mm_loop_time(&result->loop, first, end, result->us));
+    MM_TRY(mm_ports_end(&result->loop, plan->options.warmup + end - first, &result->ports));
     if (runner->report)
         mm_run_round_us(runner->run, result->size, (int)(result->variant - plan->variants))[round] =
             fmax(mm_summarize(&result->us[first], end - first).p50, MM_LEAST_US);
     if (result->rounds_done == rounds) {
         result->time_us = mm_summarize(result->us, iters);
         mm_record_time(runner, &result->loop, result->size, result->variant, &result->time_us);
+        mm_ports_record(runner, result->variant, &result->ports);
     }
     return MM_OK;
 }

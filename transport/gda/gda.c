@@ -72,6 +72,7 @@ enum mm_status mm_gda_create(const struct mm_nic_config *config, struct mm_nic *
     gda->ranks = config->peers->ranks;
     gda->link =
         (struct mm_gda_link){.local_address = own->address,
+                             .scratch = nic->flushes ? config->window->bytes : 0,
                              .local_key = own->local_key,
                              .queue_count = mm_nic_queue_count(settings, gda->ranks),
                              .peer_stride = mm_nic_uses_dc(settings) ? 0 : settings->channels,

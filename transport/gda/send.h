@@ -5,6 +5,13 @@
 #include "transport/gda/queue.h"
 #include "transport/message.h"
 
+/* From sm_90 on a GPU orders a NIC's writes itself, and its kernels do without the code. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define MM_GDA_CAN_FLUSH false
+#else
+#define MM_GDA_CAN_FLUSH true
+#endif
+
 /* A peer's window, as a request names it. */
 struct mm_gda_target {
     struct mm_segment vector[MM_FULL_VECTOR];
@@ -16,6 +23,7 @@ struct mm_gda_link {
     struct mm_gda_queue *queues;
     const struct mm_gda_target *targets; /* by peer */
     uint64_t local_address;
+    uint64_t scratch; /* where each window has two spare words, if signals must flush; else 0 */
     uint32_t local_key;
     int queue_count;
     int peer_stride; /* between two peers' queues: 0 under DC, where all share the same */
@@ -71,6 +79,34 @@ MM_WORKER void mm_gda_build(const struct mm_gda_link *gda, struct mm_send_queue 
                           message.signal.value);
 }
 
+/*
+ * For a GPU that could show a signal before the rows ahead of it. An add of 0 makes the peer's NIC
+ * read that GPU, which pushes the rows in, and the signal's fence waits for the add's answer.
+ */
+MM_WORKER bool mm_gda_flush_and_signal(const struct mm_gda_link *gda, const struct mm_watch *watch,
+                                       struct mm_path path, struct mm_signal signal)
+{
+    enum { FENCE = 0x80 }; /* in byte 11 */
+    struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
+    const uint32_t add_blocks = mm_wqe_blocks(4 + (uint32_t)gda->vector_segments);
+    const uint32_t blocks = add_blocks + mm_gda_write_blocks(gda);
+    const uint64_t first = mm_gda_reserve(queue, blocks);
+    if (!mm_gda_await_room(queue, first + blocks, watch, path))
+        return false;
+    if (mm_lane() == 0) {
+        const struct mm_wqe_data result = {gda->local_address + gda->scratch + 8, gda->local_key,
+                                           8};
+        const uint32_t last = (uint32_t)first + add_blocks;
+        mm_wqe_fetch_add(queue->send,
+                         mm_gda_wqe(gda, path.peer, gda->scratch, (uint32_t)first, false), 0,
+                         result);
+        mm_wqe_write_word(queue->send, mm_gda_wqe(gda, path.peer, signal.to, last, true),
+                          signal.value);
+        mm_wqe_segment(queue->send, last, 0)->high = (uint64_t)(MM_WQE_SIGNALLED | FENCE) << 24;
+    }
+    return mm_gda_publish(queue, gda->route, first, first + blocks, watch, path);
+}
+
 MM_WORKER bool mm_gda_send(const struct mm_gda_link *gda, const struct mm_watch *watch,
                            struct mm_path path, struct mm_message message)
 {
@@ -78,6 +114,8 @@ MM_WORKER bool mm_gda_send(const struct mm_gda_link *gda, const struct mm_watch 
     const uint32_t blocks = mm_gda_write_blocks(gda);
     /* Half the ring at most, so that the NIC works on one batch while the next is built. */
     const uint32_t most = queue->send.blocks / (blocks == 1 ? 2 : 4);
+    const bool flushes = MM_GDA_CAN_FLUSH && gda->scratch != 0 && message.signalled;
+    message.signalled = message.signalled && !flushes;
     MM_NO_UNROLL
     for (uint32_t sent = 0; sent < mm_message_slots(message); sent += most) {
         const struct mm_batch batch = mm_message_batch(message, sent, most);
@@ -89,7 +127,7 @@ MM_WORKER bool mm_gda_send(const struct mm_gda_link *gda, const struct mm_watch 
         if (!mm_gda_publish(queue, gda->route, first, end, watch, path))
             return false;
     }
-    return true;
+    return !flushes || mm_gda_flush_and_signal(gda, watch, path, message.signal);
 }
 
 #endif

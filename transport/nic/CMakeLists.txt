@@ -1,5 +1,5 @@
 target_sources(mm_transport PRIVATE
-    choose.c gpudirect.c probe.c
+    choose.c gdrcopy.c gpudirect.c probe.c
     ladder/ladder.c ladder/loopback.c
     mlx5/arena.c mlx5/commands.c mlx5/dc.c mlx5/devx_route.c mlx5/mlx5.c mlx5/verbs_route.c
     verbs/devices.c verbs/endpoint.c verbs/pin.c verbs/states.c verbs/verbs.c)

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CANDIDATES = 64, ANY_PORT = 0 };
+enum { MOST_CANDIDATES = 64, ANY_PORT = 0, NO_PORT = -1 };
 
 struct candidate {
     const struct mm_rdma_device *device;
@@ -41,9 +41,12 @@ static struct entry read_entry(const char *text)
 {
     const size_t length = strcspn(text, ":,");
     const char *comma = strchr(text, ',');
-    const long port = text[length] == ':' ? strtol(text + length + 1, NULL, 10) : ANY_PORT;
-    return (struct entry){text, (int)length, port >= 0 && port < 256 ? (int)port : -1,
-                          comma ? comma + 1 : NULL};
+    struct entry entry = {text, (int)length, ANY_PORT, comma ? comma + 1 : NULL};
+    const char *port = text + length + 1;
+    if (text[length] == ':' && strcspn(port, ":,") != 0)
+        entry.port =
+            strcspn(port, ":,") == 1 && *port > '0' && *port <= '9' ? *port - '0' : NO_PORT;
+    return entry;
 }
 
 static bool names(struct entry entry, const char *name, bool exactly)
@@ -81,15 +84,22 @@ static enum mm_status setting_or_variable(int setting, const char *variable, int
     return MM_OK;
 }
 
+static enum mm_status read_gid_index(const struct mm_settings *settings, int *index)
+{
+    return setting_or_variable(settings->gid_index, "NCCL_IB_GID_INDEX", MM_LAST_GID, index);
+}
+
 static enum mm_status survey(struct search *search)
 {
     const struct mm_settings *settings = search->settings;
     int index;
-    MM_TRY(setting_or_variable(settings->gid_index, "NCCL_IB_GID_INDEX", MM_LAST_GID, &index));
+    (void)read_gid_index(settings, &index);
     search->choice->gid_origin = index == settings->gid_index ? "gid-index" : "NCCL_IB_GID_INDEX";
     if (index == MM_AUTO)
         search->choice->gid_origin = "auto";
-    return mm_rdma_survey(index, &search->devices, &search->device_count);
+    MM_TRY(mm_rdma_survey(index, &search->devices, &search->device_count));
+    /* A bad variable matters only to a host with RDMA. The survey has replaced its message. */
+    return search->device_count == 0 ? MM_OK : read_gid_index(settings, &index);
 }
 
 static enum mm_status check_device(const struct mm_rdma_device *device)

@@ -30,6 +30,11 @@ static struct mm_path path_of(const struct mm_proxy_link *link, uint64_t high)
                             mm_descriptor_phase(high)};
 }
 
+static uint64_t *completed_of(const struct mm_proxy *proxy, int ring)
+{
+    return &((struct mm_proxy_progress *)proxy->progress.for_host)[ring].completed;
+}
+
 static bool succeeded(struct mm_proxy_worker *worker, uint64_t error, uint64_t high)
 {
     const struct mm_proxy *proxy = worker->proxy;
@@ -95,7 +100,7 @@ static bool reap(struct mm_proxy_worker *worker, int ring)
     if (cursor->completed == before)
         return false;
     /* Orders the reads of the slots and payloads before their reuse by the workers. */
-    mm_store_release64(&proxy->link.progress[ring].completed, cursor->completed, MM_SCOPE_SYSTEM);
+    mm_polled_memory_store(&proxy->progress, completed_of(proxy, ring), cursor->completed);
     return true;
 }
 
@@ -118,13 +123,15 @@ static enum mm_status make_rings(struct mm_proxy *proxy, uint64_t first)
     const size_t count = (size_t)link->ring_count;
     struct mm_proxy_ring rings[count];
     MM_TRY(mm_cpu_alloc(count * sizeof *proxy->cursors, (void **)&proxy->cursors));
-    MM_TRY(mm_host_alloc(proxy->device, count * sizeof *link->progress, (void **)&link->progress));
+    MM_TRY(
+        mm_polled_memory_create(proxy->device, count * sizeof *link->progress, &proxy->progress));
+    link->progress = proxy->progress.for_workers;
     MM_TRY(mm_host_alloc(proxy->device, count * link->depth * sizeof *link->slots,
                          (void **)&link->slots));
     for (int ring = 0; ring < link->ring_count; ring++) {
         rings[ring] = (struct mm_proxy_ring){first, first};
         proxy->cursors[ring] = (struct mm_proxy_cursor){first, first};
-        link->progress[ring].completed = first;
+        mm_polled_memory_store(&proxy->progress, completed_of(proxy, ring), first);
         for (uint64_t position = first - link->depth; position != first; position++)
             mm_proxy_slot(link, ring, position)->high = mm_descriptor_lap(position, link->depth);
     }
@@ -165,7 +172,7 @@ void mm_proxy_destroy(struct mm_proxy *proxy)
     for (int i = 0; proxy->workers && i < proxy->worker_count; i++)
         mm_service_stop(&proxy->workers[i].service);
     mm_device_free(proxy->device, proxy->link.rings);
-    mm_host_free(proxy->device, proxy->link.progress);
+    mm_polled_memory_destroy(&proxy->progress);
     mm_host_free(proxy->device, proxy->link.slots);
     free(proxy->cursors);
     free(proxy->workers);
@@ -187,6 +194,8 @@ void mm_proxy_describe(const struct mm_proxy *proxy, json_t *record)
     json_object_update_new(record, json_pack("{si si si so}", "proxy_rings", proxy->link.ring_count,
                                              "proxy_workers", proxy->worker_count, "proxy_chain",
                                              proxy->chain, "pinned_cpus", cpus));
+    json_object_set_new(record, "proxy_counter",
+                        json_string(proxy->progress.gdrcopy ? "gpu" : "host"));
 }
 
 bool mm_proxy_find_pending(const struct mm_proxy *proxy, struct mm_path *path)
@@ -194,7 +203,7 @@ bool mm_proxy_find_pending(const struct mm_proxy *proxy, struct mm_path *path)
     const struct mm_proxy_link *link = &proxy->link;
     for (int ring = 0; ring < link->ring_count; ring++) {
         uint64_t high;
-        if (peek(link, ring, mm_load_acquire64(&link->progress[ring].completed, MM_SCOPE_SYSTEM),
+        if (peek(link, ring, mm_load_acquire64(completed_of(proxy, ring), MM_SCOPE_SYSTEM),
                  &high)) {
             *path = path_of(link, high);
             return true;

@@ -2,11 +2,13 @@
 #ifndef MM_TRANSPORT_PROXY_PROXY_H
 #define MM_TRANSPORT_PROXY_PROXY_H
 
+#include "transport/nic/gdrcopy.h"
 #include "transport/nic/nic.h"
 
 struct mm_proxy {
     struct mm_proxy_link link;
     struct mm_device device;
+    struct mm_polled_memory progress;
     struct mm_nic *nic;
     const struct mm_watch *watch;
     int rank;

@@ -13,7 +13,7 @@ struct mm_proxy_ring {
     uint64_t known_completed; /* spares most reads over PCIe */
 };
 
-/* In host memory, where the proxy writes it. */
+/* Where the proxy can write it: in host memory, or with GDRCopy in the GPU's. */
 struct mm_proxy_progress {
     alignas(128) uint64_t completed;
 };

@@ -108,7 +108,7 @@ static enum mm_status map_doorbell(struct mlx5_nic *mlx5, uint64_t **doorbell)
     return MM_OK;
 }
 
-/* Kernels for sm_90 and later leave the flush out; see transport/gda/flush.h. */
+/* Kernels for sm_90 and later leave the flush out; see MM_GDA_CAN_FLUSH. */
 static enum mm_status check_flush(const struct mm_endpoint *endpoint)
 {
     struct mm_gpu gpu;

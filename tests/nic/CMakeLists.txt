@@ -1,0 +1,41 @@
+# Its definitions of the verbs take the place of the libraries' in whatever links it.
+add_library(mm_nic_double OBJECT
+    double/devices.c double/firmware.c double/gpu.c double/objects.c double/relay.c double/verbs.c)
+target_link_libraries(mm_nic_double PUBLIC mm_transport)
+set(double_file ${CMAKE_CURRENT_SOURCE_DIR}/double/gpu.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${double_file})
+file(STRINGS ${double_file} wraps REGEX "^WRAP\\(")
+list(TRANSFORM wraps REPLACE "^[^,]*, ([a-z_]+),.*" "LINKER:--wrap=\\1")
+target_link_options(mm_nic_double INTERFACE ${wraps})
+
+foreach(name bring_up choice)
+    mm_add_test(nic_${name} SOURCES test_${name}.c job.c LIBRARIES mm_nic_double mm_transport_rig
+                LABELS nic)
+endforeach()
+mm_add_test(nic_device GPU SOURCES test_device.c LIBRARIES mm_transport_rig LABELS nic)
+
+# Once loaded, it is what dlopen finds.
+add_library(mm_gdrapi_double SHARED double/gdrapi.c)
+set_target_properties(mm_gdrapi_double PROPERTIES OUTPUT_NAME gdrapi SOVERSION 2)
+target_link_libraries(nic_bring_up PRIVATE mm_gdrapi_double)
+
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(NOT Python3_FOUND)
+    return()
+endif()
+set(cli ${CMAKE_COMMAND} -E env PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} ${Python3_EXECUTABLE} -B
+        ${PROJECT_SOURCE_DIR}/tests/cli/main.py)
+
+add_executable(minimoe_on_double double/program.c $<TARGET_OBJECTS:minimoe>)
+target_link_libraries(minimoe_on_double PRIVATE mm_nic_double
+                                                $<TARGET_PROPERTY:minimoe,LINK_LIBRARIES>)
+add_test(NAME nic_program COMMAND ${cli} $<TARGET_FILE:minimoe_on_double> cpu test_program)
+set_tests_properties(nic_program PROPERTIES LABELS nic TIMEOUT 600)
+
+# The guest is emulated, and a sanitizer on top of that takes minutes.
+if(NOT MINIMOE_SANITIZE)
+    add_test(NAME nic_soft_roce COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-soft-roce.sh ${cli}
+                                        $<TARGET_FILE:minimoe> cpu test_soft_roce)
+    set_tests_properties(nic_soft_roce PROPERTIES LABELS nic SKIP_RETURN_CODE 77 TIMEOUT 900
+                                                  RUN_SERIAL ON)
+endif()
