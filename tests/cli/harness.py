@@ -27,6 +27,8 @@ program = Path("minimoe")
 device = "cpu"
 hang_s = 60
 
+os.environ["NCCL_IB_HCA"] = "=none"  # so that auto is the software NIC on any host
+
 MPI_ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

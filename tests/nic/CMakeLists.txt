@@ -23,19 +23,23 @@ find_package(Python3 3.10 COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
     return()
 endif()
-set(cli ${CMAKE_COMMAND} -E env PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} ${Python3_EXECUTABLE} -B
-        ${PROJECT_SOURCE_DIR}/tests/cli/main.py)
+# A wrapper script around the interpreter would take the guest a long while.
+execute_process(COMMAND ${Python3_EXECUTABLE} -c "import sys; print(sys.executable, end='')"
+                OUTPUT_VARIABLE python)
+set(cli ${python} -B ${PROJECT_SOURCE_DIR}/tests/cli/main.py)
+set(environment PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} HWLOC_PLUGINS_PATH=/dev/null
+                OPENBLAS_NUM_THREADS=1)
 
 add_executable(minimoe_on_double double/program.c $<TARGET_OBJECTS:minimoe>)
 target_link_libraries(minimoe_on_double PRIVATE mm_nic_double
                                                 $<TARGET_PROPERTY:minimoe,LINK_LIBRARIES>)
 add_test(NAME nic_program COMMAND ${cli} $<TARGET_FILE:minimoe_on_double> cpu test_program)
-set_tests_properties(nic_program PROPERTIES LABELS nic TIMEOUT 600)
+set_tests_properties(nic_program PROPERTIES LABELS nic TIMEOUT 600 ENVIRONMENT "${environment}")
 
 # The guest is emulated, and a sanitizer on top of that takes minutes.
 if(NOT MINIMOE_SANITIZE)
     add_test(NAME nic_soft_roce COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-soft-roce.sh ${cli}
                                         $<TARGET_FILE:minimoe> cpu test_soft_roce)
     set_tests_properties(nic_soft_roce PROPERTIES LABELS nic SKIP_RETURN_CODE 77 TIMEOUT 900
-                                                  RUN_SERIAL ON)
+                                                  RUN_SERIAL ON ENVIRONMENT "${environment}")
 endif()

@@ -1,6 +1,10 @@
 """The whole program, linked against the double of two ConnectX NICs."""
 
+import os
+
 from harness import TINY, Case
+
+del os.environ["NCCL_IB_HCA"]
 
 BOTH = ("--transport", "gda,proxy", "--ranks", 3)
 

@@ -21,8 +21,6 @@ os.environ.update(
     OMPI_MCA_osc="^ucx",
     OMPI_MCA_mpi_yield_when_idle="1",
     OMPI_MCA_hwloc_base_binding_policy="none",
-    HWLOC_PLUGINS_PATH="/dev/null",
-    OPENBLAS_NUM_THREADS="1",
 )
 
 

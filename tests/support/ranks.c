@@ -79,6 +79,7 @@ enum mm_status test_run_ranks(int ranks, test_rank_body body, void *argument)
 
 struct mm_device test_device(int argc, char **argv)
 {
+    setenv("NCCL_IB_HCA", "=none", 1); /* so that auto is the software NIC on any host */
     if (argc < 2 || strcmp(argv[1], "cuda") != 0)
         return (struct mm_device){MM_DEVICE_CPU, 0};
     int gpus;
