@@ -16,10 +16,14 @@ enum { MM_FP8_GROUP = 128 };
 
 MM_ANYWHERE float mm_fp8_to_float(mm_fp8 value)
 {
+#ifdef __CUDA_ARCH__
+    return __half2float(__nv_cvt_fp8_to_halfraw(value, __NV_E4M3));
+#else
     const uint32_t size = value & 0x7fU, sign = (uint32_t)(value & 0x80U) << 24;
     const float plain =
         size < 8 ? (float)size / 512 : mm_float_from_bits((size << 20) + (120U << 23));
     return mm_float_from_bits(sign | (size == 0x7f ? 0x7fc00000U : mm_float_bits(plain)));
+#endif
 }
 
 /* Rounds to nearest, ties to even, and saturates. */
@@ -51,10 +55,19 @@ MM_ANYWHERE uint32_t mm_size_bits(float value)
     return mm_float_bits(value) & 0x7fffffffU;
 }
 
-/* A group's values are multiplied by MM_FP8_LARGEST / peak; its scale is the inverse. */
 MM_ANYWHERE float mm_fp8_peak(uint32_t largest_size_bits)
 {
     return mm_float_from_bits(MM_MAX(largest_size_bits, mm_float_bits(MM_FP8_LEAST_PEAK)));
+}
+
+static inline mm_fp8 mm_fp8_in_group(float value, float peak)
+{
+    return mm_fp8_from_float(value * (MM_FP8_LARGEST / peak));
+}
+
+MM_ANYWHERE float mm_fp8_scale(float peak)
+{
+    return peak * (1 / MM_FP8_LARGEST);
 }
 
 #endif

@@ -6,8 +6,7 @@
 #ifndef MM_DISPATCH_AUDIT_H
 #define MM_DISPATCH_AUDIT_H
 
-#include "dispatch/manifest.h"
-#include "dispatch/rows.h"
+#include "dispatch/receive.h"
 
 MM_WORKER void mm_audit_own_token(const struct mm_work *work, uint64_t call, uint32_t token)
 {
@@ -21,7 +20,7 @@ MM_WORKER void mm_audit_own_token(const struct mm_work *work, uint64_t call, uin
             is_first = is_first && routes[earlier].home.rank != peer;
         if (is_first)
             mm_checksum_row(&work->checksums[peer].sent[MM_LEG_DISPATCH], mm_hash(call, token),
-                            work->window + mm_token_offset(work, token), work->row_bytes);
+                            work->window + mm_token_offset(work, token), work->token_bytes);
         const uint32_t row = work->terms[(size_t)token * work->token_terms + choice].row;
         if (row != MM_NO_ROW)
             mm_checksum_row(&work->checksums[peer].received[MM_LEG_COMBINE], mm_hash(call, row),
@@ -32,16 +31,11 @@ MM_WORKER void mm_audit_own_token(const struct mm_work *work, uint64_t call, uin
 MM_WORKER void mm_audit_received_token(const struct mm_link *link, const struct mm_work *work,
                                        uint64_t call, uint32_t source, uint32_t token)
 {
-    struct mm_manifest manifest;
-    if (!mm_await_manifest(link, work, call, source, token / MM_CHUNK_TOKENS, &manifest))
-        return;
-    bool listed = false;
-    for (uint32_t index = mm_lane(); index < manifest.entries; index += MM_LANES)
-        listed |= mm_entries_at(work, manifest.offset)[index].token == token % MM_CHUNK_TOKENS;
+    bool listed;
     const uint32_t row = mm_token_row(work, call, work->rank, source, token);
-    if (mm_ballot(listed))
+    if (mm_await_listing(link, work, call, source, token, &listed) && listed)
         mm_checksum_row(&work->checksums[source].received[MM_LEG_DISPATCH], mm_hash(call, token),
-                        work->window + mm_token_offset(work, row), work->row_bytes);
+                        work->window + mm_token_offset(work, row), work->token_bytes);
 }
 
 MM_WORKER void mm_audit_call(const struct mm_link *link, const struct mm_work *work,
@@ -74,12 +68,18 @@ MM_WORKER void mm_poison(struct mm_team team, void *buffer, uint64_t bytes)
 MM_WORKER void mm_poison_buffers(const struct mm_work *work, struct mm_team team, bool both)
 {
     const uint64_t parity_bytes =
-        (uint64_t)(work->ranks - 1) * work->token_stride * work->row_bytes;
+        (uint64_t)(work->ranks - 1) * work->token_stride * work->token_pitch;
     const uint64_t pool_rows = (uint64_t)work->pool_waves * work->wave_rows;
     char *received = work->window + mm_token_offset(work, work->token_stride);
     mm_poison(team, received + (both ? 0 : mm_parity(work->call->number) * parity_bytes),
               (both ? 2 : 1) * parity_bytes);
     mm_poison(team, work->window + work->at.result_rows, work->at.end - work->at.result_rows);
+    if (work->fp8_tokens)
+        mm_poison(team, work->window + work->at.token_rows,
+                  (uint64_t)work->token_stride * work->token_pitch);
+    if (mm_expands(work))
+        mm_poison(team, work->expanded,
+                  (uint64_t)work->ranks * work->token_stride * work->row_bytes);
     mm_poison(team, work->routed.activations, pool_rows * work->routed.activation_bytes);
     mm_poison(team, work->shared.activations,
               (uint64_t)work->token_stride * work->shared.activation_bytes);

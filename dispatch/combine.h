@@ -36,7 +36,7 @@ MM_WORKER bool mm_await_group(const struct mm_link *link, const struct mm_work *
     for (uint32_t back = 0; back < result.group; back++) {
         const uint32_t row = work->entry_terms[result.last_entry - back].row - first_row;
         if (!mm_await_count(&link->watch, &tiles[rows[row].tile].done[MM_DOWN],
-                            work->routed.columns[MM_DOWN], MM_PHASE_EXPERTS))
+                            mm_tile_reports(work, &work->routed, MM_DOWN), MM_PHASE_EXPERTS))
             return false;
     }
     return true;
@@ -53,7 +53,7 @@ MM_WORKER void mm_prepare_returns(const struct mm_work *work, uint64_t call,
         const int lane = mm_lowest_bit(lanes);
         const uint32_t group = mm_from_lane(result.group, lane);
         char *row = work->window + mm_result_offset(work, mm_from_lane(result.from_row, lane));
-        if (work->sums_results)
+        if (group > 1)
             mm_sum_rows(work, work->entry_terms + mm_from_lane(result.last_entry, lane) + 1 - group,
                         group, 0, work->row_bytes / sizeof(struct mm_vector), row);
         if (checking)
@@ -67,7 +67,8 @@ MM_WORKER bool mm_settle_returns(enum mm_link_kind kind, const struct mm_link *l
                                  const struct mm_work *work, uint64_t call, uint32_t wave,
                                  uint32_t peer, uint32_t sent)
 {
-    mm_count_traffic(&work->traffic[peer].row_bytes, (uint64_t)sent * work->row_bytes);
+    mm_count_traffic(&work->traffic[peer].row_bytes[MM_LEG_COMBINE],
+                     (uint64_t)sent * work->row_bytes);
     if (mm_report(&work->results_owed[wave * work->ranks + peer], 0 - sent) != 0)
         return true;
     mm_count_traffic(&work->traffic[peer].control_bytes, work->channels * sizeof call);
@@ -92,6 +93,7 @@ MM_WORKER bool mm_return_rows(enum mm_link_kind kind, const struct mm_link *link
     if (!work->packs_rows && !mm_all_lanes(mm_await_group(link, work, wave, result)))
         return false;
     mm_sync_lanes(); /* passes what each lane acquired on to the others */
+    const uint64_t began = mm_stamp(work);
     mm_prepare_returns(work, call, result);
 
     const uint32_t channel = first / work->return_rows % work->channels;
@@ -107,6 +109,8 @@ MM_WORKER bool mm_return_rows(enum mm_link_kind kind, const struct mm_link *link
             return false;
         waiting &= ~senders;
     }
+    if (work->spans && mm_ballot(result.group != 0))
+        mm_stamp_span(work, MM_RETURNING, began);
 
     struct mm_wave *state = &work->wave_state[wave];
     if (wave + work->pool_waves >= work->waves ||
@@ -138,11 +142,9 @@ MM_WORKER bool mm_return_results(enum mm_link_kind kind, const struct mm_link *l
 MM_WORKER bool mm_await_results_from(const struct mm_link *link, const struct mm_work *work,
                                      uint64_t call, uint32_t wave, uint32_t peer)
 {
-    uint64_t signal;
     for (uint32_t channel = 0; channel < work->channels; channel++)
-        if (!mm_await_signal(link, mm_path_to(peer, channel, MM_PHASE_COMBINE),
-                             mm_result_signal_offset(work, wave, peer, channel), ~0ULL, call,
-                             &signal))
+        if (!mm_await_rows(link, work, mm_path_to(peer, channel, MM_PHASE_COMBINE),
+                           mm_result_signal_offset(work, wave, peer, channel), ~0ULL, call))
             return false;
     return true;
 }
@@ -161,7 +163,7 @@ MM_WORKER bool mm_await_terms(const struct mm_link *link, const struct mm_work *
     if (ready && !work->packs_rows && mm_shared_tiles(work)) {
         const uint32_t tile = token / mm_even_tile_rows(work, work->tokens);
         ready = mm_await_count(&link->watch, &work->shared_tiles[tile].done[MM_DOWN],
-                               work->shared.columns[MM_DOWN], MM_PHASE_EXPERTS);
+                               mm_tile_reports(work, &work->shared, MM_DOWN), MM_PHASE_EXPERTS);
     }
     mm_sync_lanes(); /* passes what each lane acquired on to the others */
     return mm_all_lanes(ready);
@@ -187,9 +189,11 @@ MM_WORKER bool mm_sum_outputs(const struct mm_link *link, const struct mm_work *
         computed_wave = wave;
         if (!mm_await_terms(link, work, call, wave, token))
             return false;
+        const uint64_t began = mm_stamp(work);
         mm_sum_rows(work, work->terms + (size_t)token * work->token_terms, work->token_terms, first,
                     MM_MIN(first + piece_vectors, vectors),
                     work->output + (size_t)token * work->hidden);
+        mm_stamp_span(work, MM_SUMMING, began);
     }
     return true;
 }

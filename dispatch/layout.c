@@ -2,16 +2,20 @@
 
 enum {
     ALIGNMENT = 256,
+    LINE_BYTES = 128, /* rows that start on a cache line are gathered in the fewest requests */
+    BAND_BLOCKS = 8,  /* a band's rows should stay in L2 while its weights stream past */
+    ROUND_JOBS_A_CLAIMANT = 3,
     POOL_WAVES = 3, /* one being computed, one finishing, one being returned */
     /* Rows an expert has in a wave. Each wave reads the weights again, so fewer cost bandwidth. */
-    OVERLAPPED_WAVE_ROWS = 320,
+    OVERLAPPED_WAVE_ROWS = 512,
     LARGEST_WAVE_ROWS = 2048,
     MOST_OVERLAPPED_WAVES = 8,
     /* Below this many rows an expert, reading the weights outlasts returning each result. */
     THROUGHPUT_ROWS = 128,
     /* What a worker takes at once: little where it copies or adds, much where it only issues. */
     COPIED_TASK_BYTES = 32 << 10,
-    ISSUED_TASK_BYTES = 256 << 10,
+    ISSUED_TASK_BYTES = 512 << 10,
+    PASSES_FROM_BYTES = 1 << 20,
 };
 
 #define MOST_ROWS (1ULL << 30) /* rows and jobs are counted in 32 bits */
@@ -53,15 +57,22 @@ static uint64_t choose_waves(const struct mm_layout_request *request)
     return MM_MAX(MM_MAX(to_bound_the_pool, to_overlap), 1);
 }
 
+static uint32_t fp8_pitch(int values)
+{
+    return MM_ROUND_UP(mm_fp8_row_bytes(values), LINE_BYTES);
+}
+
 static struct mm_ffn plan_ffn(const struct mm_layout_request *request, int intermediate)
 {
     const struct mm_tiling *tiling = &request->tiling;
+    const uint32_t row_bytes =
+        request->model->fp8_experts ? fp8_pitch(intermediate) : intermediate * sizeof(mm_bf16);
     return (struct mm_ffn){
         .intermediate = (uint32_t)intermediate,
         .columns = {MM_CEIL_DIV(intermediate, tiling->features[MM_UP]),
                     intermediate ? MM_CEIL_DIV(request->model->hidden, tiling->features[MM_DOWN])
                                  : 0},
-        .activation_bytes = (uint32_t)(intermediate * sizeof(mm_bf16) * tiling->activation_copies),
+        .activation_bytes = row_bytes * tiling->activation_copies,
     };
 }
 
@@ -77,9 +88,29 @@ static void plan_window(struct mm_work *work, bool has_pool)
         take(&end, (uint64_t)work->waves * work->ranks * work->channels, sizeof(uint64_t));
     work->at.manifests_out = take(&end, manifests, work->manifest_bytes);
     work->at.manifests_in = take(&end, 2 * manifests, work->manifest_bytes);
-    work->at.token_rows = take(&end, work->token_stride + received_rows, work->row_bytes);
+    work->at.input = take(&end, work->fp8_tokens ? work->token_stride : 0, work->row_bytes);
+    work->at.token_rows = take(&end, work->token_stride + received_rows, work->token_pitch);
     work->at.result_rows = take(&end, work->pool_first_row + pool_rows, work->row_bytes);
     work->at.end = end;
+}
+
+/*
+ * Tokens that go in the order of their first expert let that one start after a fraction of them.
+ * That repays the extra signals once a wave takes longer to arrive than to announce.
+ */
+static void plan_passes(const struct mm_layout_request *request, struct mm_work *work)
+{
+    const uint64_t wave_bytes = (uint64_t)work->wave_chunks * MM_CHUNK_TOKENS * work->token_bytes;
+    const bool pays = request->fused && !mm_expands(work) &&
+                      (wave_bytes >= PASSES_FROM_BYTES || request->waves > 0);
+    mm_layout_set_passes(work, request->placement, pays ? MM_MAX_PASSES : 1);
+}
+
+void mm_layout_set_passes(struct mm_work *work, const struct mm_placement *placement, uint32_t most)
+{
+    const uint32_t slots = (uint32_t)placement->most_slots;
+    work->pass_slots = MM_CEIL_DIV(slots, most);
+    work->passes = MM_CEIL_DIV(slots, work->pass_slots);
 }
 
 static enum mm_status check_counts(const struct mm_work *work)
@@ -120,10 +151,12 @@ enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm
         .waves = waves,
         .pool_waves = MM_MIN(waves, POOL_WAVES),
         .manifest_entries = entries,
-        .manifest_bytes = (uint32_t)(sizeof(struct mm_forwarding) +
-                                     MM_ROUND_UP(entries * sizeof(struct mm_entry), 128)),
+        .manifest_bytes = (uint32_t)MM_ROUND_UP(
+            sizeof(struct mm_forwarding) + entries * sizeof(struct mm_entry), LINE_BYTES),
         .tile_rows = (uint32_t)request->tiling.rows,
-        .round_tiles = MM_BAND_TILES,
+        .expected_rows = (uint32_t)MM_MIN(expected_expert_rows(request) / waves, MOST_ROWS),
+        .fp8_tokens = model->fp8_tokens,
+        .fp8_experts = model->fp8_experts,
         .sums_results = request->mode == MM_MODE_AUTO
                             ? expected_expert_rows(request) >= THROUGHPUT_ROWS
                             : request->mode == MM_MODE_THROUGHPUT,
@@ -133,11 +166,15 @@ enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm
         .shared = plan_ffn(request, model->shared_intermediate),
     };
     MM_TRY(check_counts(work));
+    work->token_bytes = work->fp8_tokens ? mm_fp8_row_bytes(work->hidden) : work->row_bytes;
+    work->token_pitch = work->fp8_tokens ? fp8_pitch(model->hidden) : work->row_bytes;
+    mm_layout_share_jobs(work, work->tile_rows, 1, 1);
 
     const uint32_t task_bytes = request->transport.by_copy ? COPIED_TASK_BYTES : ISSUED_TASK_BYTES;
-    work->packet_tokens = rows_in_task(task_bytes, work->row_bytes);
+    work->packet_tokens = rows_in_task(task_bytes, work->token_bytes);
     work->return_rows =
         rows_in_task(work->sums_results ? COPIED_TASK_BYTES : task_bytes, work->row_bytes);
+    plan_passes(request, work);
     work->wave_rows = work->ranks * wave_chunks * entries;
     if (work->pads_slots)
         work->wave_rows = mm_padded_rows_limit(work->wave_rows, request->placement->most_slots);
@@ -145,6 +182,20 @@ enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm
     work->pool_first_row = max_tokens * work->token_terms;
     plan_window(work, work->ranks > 1 || !request->fused);
     return MM_OK;
+}
+
+void mm_layout_share_jobs(struct mm_work *work, uint32_t block_rows, uint32_t blocks,
+                          uint32_t job_blocks)
+{
+    const uint32_t round_jobs = ROUND_JOBS_A_CLAIMANT * (blocks - work->comm_blocks) / job_blocks;
+    const uint32_t manifests = work->wave_chunks * work->ranks;
+    work->manifest_parts =
+        MM_MIN(MM_MAX(blocks / manifests, 1), MM_CEIL_DIV(work->manifest_entries, MM_CHUNK_TOKENS));
+    work->job_blocks = job_blocks;
+    work->tile_rows = block_rows * job_blocks;
+    work->band_tiles = BAND_BLOCKS / job_blocks;
+    work->round_tiles =
+        MM_MAX(work->band_tiles, MM_CEIL_DIV(round_jobs, work->routed.columns[MM_UP]));
 }
 
 void *mm_carve(char *block, uint64_t *cursor, uint64_t count, uint64_t item_bytes)
@@ -156,6 +207,7 @@ void *mm_carve(char *block, uint64_t *cursor, uint64_t count, uint64_t item_byte
 uint64_t mm_layout_bind(const struct mm_placement *placement, char *block, struct mm_work *work)
 {
     const uint64_t tokens = work->token_stride, waves = work->waves, ranks = work->ranks;
+    const uint64_t expanded_rows = mm_expands(work) ? ranks * tokens : 0;
     uint64_t end = 0;
 #define CARVE(field, count) work->field = mm_carve(block, &end, count, sizeof *work->field)
     CARVE(progress, 1);
@@ -164,6 +216,7 @@ uint64_t mm_layout_bind(const struct mm_placement *placement, char *block, struc
     CARVE(slot_counts, waves * work->slots * MM_COUNTER_STRIDE);
     CARVE(results_owed, waves * ranks);
     CARVE(shared_tiles, MM_CEIL_DIV(tokens, work->tile_rows));
+    CARVE(is_expanded, expanded_rows);
     work->fresh_bytes = end;
 
     CARVE(output, tokens * work->hidden);
@@ -180,6 +233,7 @@ uint64_t mm_layout_bind(const struct mm_placement *placement, char *block, struc
     CARVE(tiles, waves * work->wave_tiles);
     CARVE(slot_first_row, waves * (work->slots + 1));
     CARVE(slot_first_tile, waves * work->slots);
+    CARVE(expanded, expanded_rows * work->row_bytes);
     CARVE(scores, tokens * work->experts);
     CARVE(routed.activations,
           (uint64_t)work->pool_waves * work->wave_rows * work->routed.activation_bytes);

@@ -10,15 +10,16 @@
 
 enum { MM_PLAN_BATCH = 4 }; /* entries that a lane has in flight */
 
-MM_WORKER uint32_t mm_wave_manifests(const struct mm_work *work, uint32_t wave)
+MM_WORKER uint32_t mm_wave_parts(const struct mm_work *work, uint32_t wave)
 {
-    return MM_MIN(work->wave_chunks, work->chunks - wave * work->wave_chunks) * work->ranks;
+    return MM_MIN(work->wave_chunks, work->chunks - wave * work->wave_chunks) * work->ranks *
+           work->manifest_parts;
 }
 
 MM_WORKER bool mm_await_plan(const struct mm_link *link, const struct mm_work *work, uint32_t wave)
 {
-    return mm_all_lanes(mm_await_count(&link->watch, &work->wave_state[wave].manifests_placed,
-                                       mm_wave_manifests(work, wave), MM_PHASE_COUNTS));
+    return mm_all_lanes(mm_await_count(&link->watch, &work->wave_state[wave].parts_placed,
+                                       mm_wave_parts(work, wave), MM_PHASE_COUNTS));
 }
 
 MM_WORKER uint32_t *mm_slot_count(const struct mm_work *work, uint32_t wave, uint32_t slot)
@@ -26,41 +27,68 @@ MM_WORKER uint32_t *mm_slot_count(const struct mm_work *work, uint32_t wave, uin
     return work->slot_counts + ((size_t)wave * work->slots + slot) * MM_COUNTER_STRIDE;
 }
 
+MM_WORKER uint32_t mm_slot_rows(const struct mm_work *work, uint32_t wave, uint32_t slot)
+{
+    return slot < work->slots ? *mm_slot_count(work, wave, slot) : 0;
+}
+
 MM_WORKER uint32_t mm_first_entry(const struct mm_work *work, uint32_t source, uint32_t chunk)
 {
     return (source * work->chunks + chunk) * work->manifest_entries;
 }
 
+/* The entries of a manifest that one worker plans. */
+struct mm_part {
+    uint32_t source, chunk;
+    uint32_t first, end;
+    struct mm_manifest manifest;
+};
+
+MM_WORKER bool mm_await_part(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                             uint32_t wave, uint32_t task, struct mm_part *part)
+{
+    const uint32_t manifest = task / work->manifest_parts;
+    part->source = manifest % work->ranks;
+    part->chunk = wave * work->wave_chunks + manifest / work->ranks;
+    if (!mm_await_manifest(link, work, call, part->source, part->chunk, &part->manifest))
+        return false;
+    const uint32_t size = MM_CEIL_DIV(part->manifest.entries, work->manifest_parts);
+    part->first = task % work->manifest_parts * size;
+    part->end = MM_MIN(part->first + size, part->manifest.entries);
+    return true;
+}
+
 /* Past the end, the last entry again. */
-MM_WORKER void mm_load_entries(const struct mm_work *work, struct mm_manifest manifest,
+MM_WORKER void mm_load_entries(const struct mm_work *work, const struct mm_part *part,
                                uint32_t first, struct mm_entry entries[MM_PLAN_BATCH])
 {
     MM_UNROLL
     for (uint32_t step = 0; step < MM_PLAN_BATCH; step++)
         entries[step] = mm_entries_at(
-            work, manifest.offset)[MM_MIN(first + step * MM_LANES, manifest.entries - 1)];
+            work, part->manifest.offset)[MM_MIN(first + step * MM_LANES, part->end - 1)];
 }
 
 /* Gives each entry its place among its expert's rows, and notes the results owed for them. */
-MM_WORKER bool mm_count_manifest(const struct mm_link *link, const struct mm_work *work,
-                                 uint32_t wave, uint32_t source, uint32_t chunk,
-                                 struct mm_manifest manifest)
+MM_WORKER bool mm_count_part(const struct mm_link *link, const struct mm_work *work, uint32_t wave,
+                             const struct mm_part *part)
 {
+    const struct mm_manifest manifest = part->manifest;
+    const uint32_t source = part->source, chunk = part->chunk;
     struct mm_term *terms = work->entry_terms + mm_first_entry(work, source, chunk);
     bool sound = manifest.entries <= work->manifest_entries;
     uint32_t owed = 0;
-    for (uint32_t first = mm_lane(); sound && first < manifest.entries;
+    for (uint32_t first = part->first + mm_lane(); sound && first < part->end;
          first += MM_PLAN_BATCH * MM_LANES) {
         struct mm_entry entries[MM_PLAN_BATCH];
         uint32_t places[MM_PLAN_BATCH] = {0};
-        mm_load_entries(work, manifest, first, entries);
+        mm_load_entries(work, part, first, entries);
         MM_UNROLL
         for (uint32_t step = 0; step < MM_PLAN_BATCH; step++) {
             const struct mm_entry entry = entries[step];
             const uint32_t index = first + step * MM_LANES;
             sound = sound && entry.slot < work->slots && entry.choice < work->top_k &&
                     entry.token < manifest.tokens && entry.group <= index + 1;
-            if (sound && index < manifest.entries) {
+            if (sound && index < part->end) {
                 places[step] =
                     mm_add_relaxed32(mm_slot_count(work, wave, entry.slot), 1, MM_SCOPE_DEVICE);
                 owed += entry.group != 0;
@@ -68,7 +96,7 @@ MM_WORKER bool mm_count_manifest(const struct mm_link *link, const struct mm_wor
         }
         MM_UNROLL
         for (uint32_t step = 0; step < MM_PLAN_BATCH; step++)
-            if (first + step * MM_LANES < manifest.entries)
+            if (first + step * MM_LANES < part->end)
                 terms[first + step * MM_LANES].row = places[step];
     }
     if (!sound)
@@ -84,7 +112,7 @@ MM_WORKER void mm_cut_tiles(const struct mm_work *work, struct mm_tile *tiles, u
                             uint32_t slot, uint32_t first_row, uint32_t rows)
 {
     const uint32_t count = MM_CEIL_DIV(rows, work->tile_rows), size = mm_even_tile_rows(work, rows);
-    const uint32_t bands = MM_MAX(MM_CEIL_DIV(count, (uint32_t)MM_BAND_TILES), 1U);
+    const uint32_t bands = MM_MAX(MM_CEIL_DIV(count, work->band_tiles), 1U);
     const uint32_t band_tiles = MM_CEIL_DIV(count, bands);
     for (uint32_t index = 0; index < count; index++) {
         const uint32_t band_first = index - index % band_tiles;
@@ -105,7 +133,7 @@ MM_WORKER uint32_t mm_choose_slot_stride(const struct mm_work *work, uint32_t wa
     uint32_t busiest = 0, idle = 0;
     for (uint32_t base = 0; base < work->slots; base += MM_LANES) {
         const bool exists = base + mm_lane() < work->slots;
-        const uint32_t count = exists ? *mm_slot_count(work, wave, base + mm_lane()) : 0;
+        const uint32_t count = mm_slot_rows(work, wave, base + mm_lane());
         busiest = MM_MAX(busiest, count);
         idle += mm_count_bits(mm_ballot(exists && count == 0));
     }
@@ -119,9 +147,10 @@ MM_WORKER void mm_lay_out_wave(const struct mm_work *work, uint32_t wave)
 {
     uint32_t *first_rows = work->slot_first_row + (size_t)wave * (work->slots + 1);
     uint32_t total_rows = 0, total_tiles = 0;
+    uint32_t next_rows = mm_slot_rows(work, wave, mm_lane());
     for (uint32_t base = 0; base < work->slots; base += MM_LANES) {
-        const uint32_t slot = base + mm_lane();
-        const uint32_t rows = slot < work->slots ? *mm_slot_count(work, wave, slot) : 0;
+        const uint32_t slot = base + mm_lane(), rows = next_rows;
+        next_rows = mm_slot_rows(work, wave, slot + MM_LANES);
         const uint32_t tiles = MM_CEIL_DIV(rows, work->tile_rows);
         const uint32_t row_end = total_rows + mm_sum_through_lane(rows);
         const uint32_t tile_end = total_tiles + mm_sum_through_lane(tiles);
@@ -144,17 +173,21 @@ MM_WORKER void mm_lay_out_wave(const struct mm_work *work, uint32_t wave)
     mm_report(&state->laid_out, 1);
 }
 
+/* Where an entry falls among the wave's rows. */
+struct mm_entry_place {
+    uint32_t place;                          /* among its expert's */
+    uint32_t first_row, end_row, first_tile; /* of that expert */
+};
+
 MM_WORKER void mm_place_entry(const struct mm_work *work, uint64_t call, uint32_t wave,
-                              uint32_t source, uint32_t chunk, uint32_t index)
+                              const struct mm_part *part, uint32_t index, struct mm_entry entry,
+                              struct mm_entry_place seat)
 {
-    const struct mm_entry entry =
-        mm_entries_at(work, mm_manifest_offset(work, call, source, chunk))[index];
+    const uint32_t source = part->source, chunk = part->chunk;
     const uint32_t entry_index = mm_first_entry(work, source, chunk) + index;
-    const uint32_t place = work->entry_terms[entry_index].row;
-    const uint32_t *first_rows = work->slot_first_row + (size_t)wave * (work->slots + 1);
-    const uint32_t first_row = first_rows[entry.slot];
-    const uint32_t tile = work->slot_first_tile[(size_t)wave * work->slots + entry.slot] +
-                          place / mm_even_tile_rows(work, first_rows[entry.slot + 1] - first_row);
+    const uint32_t place = seat.place, first_row = seat.first_row;
+    const uint32_t tile =
+        seat.first_tile + place / mm_even_tile_rows(work, seat.end_row - first_row);
     const uint32_t token = chunk * MM_CHUNK_TOKENS + entry.token;
     const uint32_t term = token * work->token_terms + entry.choice;
     const uint32_t stride = work->pads_slots ? work->wave_state[wave].slot_stride : 0;
@@ -172,37 +205,58 @@ MM_WORKER void mm_place_entry(const struct mm_work *work, uint64_t call, uint32_
         work->terms[term].row = pool_row;
 }
 
+MM_WORKER void mm_place_part(const struct mm_work *work, uint64_t call, uint32_t wave,
+                             const struct mm_part *part)
+{
+    const struct mm_term *terms =
+        work->entry_terms + mm_first_entry(work, part->source, part->chunk);
+    const uint32_t *first_rows = work->slot_first_row + (size_t)wave * (work->slots + 1);
+    for (uint32_t first = part->first + mm_lane(); first < part->end;
+         first += MM_PLAN_BATCH * MM_LANES) {
+        struct mm_entry entries[MM_PLAN_BATCH];
+        struct mm_entry_place seats[MM_PLAN_BATCH];
+        mm_load_entries(work, part, first, entries);
+        MM_UNROLL
+        for (uint32_t step = 0; step < MM_PLAN_BATCH; step++) {
+            const uint32_t slot = entries[step].slot, index = first + step * MM_LANES;
+            const struct mm_entry_place seat = {
+                terms[index < part->end ? index : first].row, first_rows[slot],
+                first_rows[slot + 1], work->slot_first_tile[(size_t)wave * work->slots + slot]};
+            seats[step] = seat;
+        }
+        MM_UNROLL
+        for (uint32_t step = 0; step < MM_PLAN_BATCH; step++)
+            if (first + step * MM_LANES < part->end)
+                mm_place_entry(work, call, wave, part, first + step * MM_LANES, entries[step],
+                               seats[step]);
+    }
+}
+
 MM_WORKER bool mm_plan_wave(const struct mm_link *link, const struct mm_work *work, uint64_t call,
                             uint32_t wave, struct mm_team team)
 {
     struct mm_wave *state = &work->wave_state[wave];
-    const uint32_t manifests = mm_wave_manifests(work, wave);
-    if (team.worker >= manifests)
+    const uint32_t parts = mm_wave_parts(work, wave);
+    if (team.worker >= parts)
         return true;
-    const uint32_t share = MM_CEIL_DIV(manifests - team.worker, team.workers);
-    struct mm_manifest manifest;
+    const uint32_t share = MM_CEIL_DIV(parts - team.worker, team.workers);
+    struct mm_part part;
 
-    for (uint32_t task = team.worker; task < manifests; task += team.workers) {
-        const uint32_t source = task % work->ranks;
-        const uint32_t chunk = wave * work->wave_chunks + task / work->ranks;
-        if (!mm_await_manifest(link, work, call, source, chunk, &manifest) ||
-            !mm_count_manifest(link, work, wave, source, chunk, manifest))
+    for (uint32_t task = team.worker; task < parts; task += team.workers)
+        if (!mm_await_part(link, work, call, wave, task, &part) ||
+            !mm_count_part(link, work, wave, &part))
             return false;
-    }
-    if (mm_report(&state->manifests_counted, share) == manifests)
+    if (mm_report(&state->parts_counted, share) == parts)
         mm_lay_out_wave(work, wave);
     else if (!mm_all_lanes(mm_await_count(&link->watch, &state->laid_out, 1, MM_PHASE_COUNTS)))
         return false;
 
-    for (uint32_t task = team.worker; task < manifests; task += team.workers) {
-        const uint32_t source = task % work->ranks;
-        const uint32_t chunk = wave * work->wave_chunks + task / work->ranks;
-        if (share > 1 && !mm_await_manifest(link, work, call, source, chunk, &manifest))
+    for (uint32_t task = team.worker; task < parts; task += team.workers) {
+        if (share > 1 && !mm_await_part(link, work, call, wave, task, &part))
             return false;
-        for (uint32_t index = mm_lane(); index < manifest.entries; index += MM_LANES)
-            mm_place_entry(work, call, wave, source, chunk, index);
+        mm_place_part(work, call, wave, &part);
     }
-    mm_report(&state->manifests_placed, share);
+    mm_report(&state->parts_placed, share);
     return true;
 }
 

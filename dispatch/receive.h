@@ -1,14 +1,14 @@
-/* Token rows, as their receiver sees them: awaited, passed on within a node, or packed. */
+/* Token rows, as their receiver sees them: awaited, passed on within a node, expanded or packed. */
 #ifndef MM_DISPATCH_RECEIVE_H
 #define MM_DISPATCH_RECEIVE_H
 
 #include "dispatch/plan.h"
-#include "dispatch/rows.h"
+#include "dispatch/quantize.h"
 #include "dispatch/send.h"
 
-/* Any lane may call it alone. */
+/* Waits for a token that is needed by `pass` at the latest. Any lane may call it alone. */
 MM_WORKER bool mm_await_token(const struct mm_link *link, const struct mm_work *work, uint64_t call,
-                              uint32_t token_row)
+                              uint32_t token_row, uint32_t pass)
 {
     if (token_row < work->token_stride)
         return true;
@@ -16,33 +16,33 @@ MM_WORKER bool mm_await_token(const struct mm_link *link, const struct mm_work *
     const struct mm_path path =
         mm_path_to(other + (other >= work->rank),
                    mm_packet_channel(work, token_row % work->token_stride), MM_PHASE_DISPATCH);
-    uint64_t signal;
-    return mm_await_signal(link, path, mm_packet_signal_offset(work, token_row), ~0ULL, call,
-                           &signal);
+    return mm_await_rows(link, work, path, mm_packet_signal_offset(work, token_row),
+                         mm_packet_signal(~0ULL, 1U << pass), mm_packet_signal(call, 1U << pass));
 }
 
-MM_WORKER bool mm_forward_packet(const struct mm_link *link, const struct mm_work *work,
-                                 uint64_t call, uint32_t source, uint32_t first)
+MM_WORKER bool mm_forward_pass(const struct mm_link *link, const struct mm_work *work,
+                               uint64_t call, uint32_t source, uint32_t first, uint32_t pass)
 {
     struct mm_manifest manifest;
     if (!mm_await_manifest(link, work, call, source, first / MM_CHUNK_TOKENS, &manifest))
         return false;
-    const uint32_t *wanted_by =
-        ((const struct mm_forwarding *)(work->window + manifest.offset))->wanted_by +
-        first % MM_CHUNK_TOKENS;
+    const struct mm_forwarding *forwarding =
+        (const struct mm_forwarding *)(work->window + manifest.offset);
     for (uint32_t mate = 0; manifest.tokens && mate < work->node_ranks; mate++) {
         const uint32_t peer = work->rank - work->rank % work->node_ranks + mate;
-        uint32_t tokens = 0;
-        for (uint32_t base = 0; base < work->packet_tokens; base += MM_LANES) {
-            const uint32_t place = base + mm_lane();
-            tokens |= mm_ballot(place < work->packet_tokens && wanted_by[place] >> mate & 1)
-                      << base;
+        uint32_t passes[MM_LANE_TOKENS];
+        for (uint32_t held = 0; held < MM_LANE_TOKENS; held++) {
+            const uint32_t place = held + mm_lane(), token = first % MM_CHUNK_TOKENS + place;
+            const bool wanted =
+                place < work->packet_tokens && forwarding->wanted_by[token] >> mate & 1;
+            passes[held] = wanted ? forwarding->pass[token] : (uint32_t)MM_MAX_PASSES;
         }
-        if (!tokens || peer == work->rank)
+        const struct mm_pass sent = mm_pass_of(passes, pass);
+        if (!sent.tokens || peer == work->rank)
             continue;
         const uint32_t row = mm_token_row(work, call, work->rank, source, first);
-        if (!mm_all_lanes(mm_await_token(link, work, call, row)) ||
-            !mm_send_packet(MM_LINK_P2P, link, work, call, source, first, tokens, peer))
+        if (!mm_all_lanes(mm_await_token(link, work, call, row, pass)) ||
+            !mm_send_pass(MM_LINK_P2P, link, work, call, source, first, sent, peer))
             return false;
     }
     return true;
@@ -52,51 +52,122 @@ MM_WORKER bool mm_forward_packet(const struct mm_link *link, const struct mm_wor
 MM_WORKER bool mm_forward_tokens(const struct mm_link *link, const struct mm_work *work,
                                  uint64_t call, struct mm_team team)
 {
-    if (!work->node_ranks)
-        return true;
-    const uint32_t other_nodes = work->ranks / work->node_ranks - 1;
+    const uint32_t other_nodes = work->node_ranks ? work->ranks / work->node_ranks - 1 : 0;
     const uint32_t packets = work->token_stride / work->packet_tokens * other_nodes;
-    for (uint32_t task = team.worker; task < packets; task += team.workers) {
-        const uint32_t source =
-            (work->rank + (1 + task % other_nodes) * work->node_ranks) % work->ranks;
-        if (!mm_forward_packet(link, work, call, source, task / other_nodes * work->packet_tokens))
-            return false;
+    const uint32_t wave_packets = mm_wave_packets(work) * other_nodes;
+    for (uint32_t first = team.worker, task = first; first < packets; first = task) {
+        const uint32_t end = MM_MIN((first / wave_packets + 1) * wave_packets, packets);
+        for (uint32_t pass = 0; pass < work->passes; pass++)
+            for (task = first; task < end; task += team.workers) {
+                const uint32_t source =
+                    (work->rank + (1 + task % other_nodes) * work->node_ranks) % work->ranks;
+                if (!mm_forward_pass(link, work, call, source,
+                                     task / other_nodes * work->packet_tokens, pass))
+                    return false;
+            }
     }
     return true;
 }
 
-/* A worker's share of what every call's receiver does. Manifests come first, so plans do too. */
-MM_WORKER bool mm_plan_and_forward(const struct mm_link *link, const struct mm_work *work,
+/* Whether this call routes a token of `source` here. */
+MM_WORKER bool mm_await_listing(const struct mm_link *link, const struct mm_work *work,
+                                uint64_t call, uint32_t source, uint32_t token, bool *listed)
+{
+    struct mm_manifest manifest;
+    if (!mm_await_manifest(link, work, call, source, token / MM_CHUNK_TOKENS, &manifest))
+        return false;
+    bool found = false;
+    for (uint32_t index = mm_lane(); index < manifest.entries; index += MM_LANES)
+        found |= mm_entries_at(work, manifest.offset)[index].token == token % MM_CHUNK_TOKENS;
+    *listed = mm_ballot(found) != 0;
+    return true;
+}
+
+/* Once for each token, however many experts here take it. */
+MM_WORKER bool mm_expand_tokens(const struct mm_link *link, const struct mm_work *work,
+                                uint64_t call, struct mm_team team)
+{
+    const uint32_t tasks = mm_expands(work) ? work->ranks * work->token_stride : 0;
+    for (uint32_t task = team.worker; task < tasks; task += team.workers) {
+        const uint32_t source = task % work->ranks, token = task / work->ranks;
+        const uint32_t row = mm_token_row(work, call, work->rank, source, token);
+        const uint32_t expanded = mm_expanded_row(work, row);
+        bool listed;
+        if (!mm_await_listing(link, work, call, source, token, &listed) ||
+            (listed && !mm_all_lanes(mm_await_token(link, work, call, row, work->passes - 1))))
+            return false;
+        if (!listed)
+            continue;
+        mm_expand_token(work, row, work->expanded + (uint64_t)expanded * work->row_bytes);
+        mm_report(&work->is_expanded[expanded], 1);
+    }
+    return true;
+}
+
+MM_WORKER bool mm_await_all_tokens(const struct mm_link *link, const struct mm_work *work,
                                    uint64_t call, struct mm_team team)
+{
+    bool arrived = true;
+    for (uint32_t wave = 0; arrived && wave < work->waves; wave++) {
+        const struct mm_row *rows = work->rows + (size_t)wave * work->wave_rows;
+        arrived = mm_await_plan(link, work, wave);
+        for (uint32_t row = team.worker * MM_LANES + mm_lane();
+             arrived && row < work->wave_state[wave].rows; row += team.workers * MM_LANES)
+            arrived = mm_await_token(link, work, call, rows[row].token_row, work->passes - 1);
+        arrived = mm_all_lanes(arrived);
+    }
+    return arrived;
+}
+
+MM_WORKER bool mm_pack_part(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                            uint32_t source, uint32_t chunk, struct mm_team part)
+{
+    struct mm_manifest manifest;
+    if (!mm_await_manifest(link, work, call, source, chunk, &manifest))
+        return false;
+    for (uint32_t index = part.worker; index < manifest.entries; index += part.workers) {
+        const uint32_t result_row =
+            work->entry_terms[mm_first_entry(work, source, chunk) + index].row;
+        const uint32_t token =
+            chunk * MM_CHUNK_TOKENS + mm_entries_at(work, manifest.offset)[index].token;
+        const uint32_t token_row = mm_token_row(work, call, work->rank, source, token);
+        char *to = work->window + mm_result_offset(work, result_row);
+        if (!mm_all_lanes(mm_await_token(link, work, call, token_row, work->passes - 1)))
+            return false;
+        if (work->fp8_tokens)
+            mm_expand_token(work, token_row, to);
+        else
+            mm_copy_together(to, work->window + mm_token_offset(work, token_row), work->row_bytes);
+    }
+    return true;
+}
+
+/* In the order in which tokens arrive, so that few are left when the last does. It has one wave. */
+MM_WORKER bool mm_pack_rows(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                            struct mm_team team)
+{
+    const uint32_t manifests = work->chunks * work->ranks;
+    const uint32_t parts =
+        MM_MIN(MM_MAX(team.workers / manifests, (uint32_t)MM_LANES), work->manifest_entries);
+    bool running = mm_await_plan(link, work, 0);
+    for (uint64_t task = team.worker; running && task < (uint64_t)manifests * parts;
+         task += team.workers) {
+        const uint32_t manifest = (uint32_t)(task / parts);
+        const struct mm_team part = {(uint32_t)(task % parts), parts};
+        running =
+            mm_pack_part(link, work, call, manifest % work->ranks, manifest / work->ranks, part);
+    }
+    return running;
+}
+
+/* A worker's share of what every call's receiver does. Manifests come first, so plans do too. */
+MM_WORKER bool mm_receive_tokens(const struct mm_link *link, const struct mm_work *work,
+                                 uint64_t call, struct mm_team team)
 {
     for (uint32_t wave = 0; wave < work->waves; wave++)
         if (!mm_plan_wave(link, work, call, wave, team))
             return false;
-    return mm_forward_tokens(link, work, call, team);
-}
-
-/* Ends a dispatch that runs by itself, which has one wave: every row is here, packed if asked. */
-MM_WORKER bool mm_receive_rows(const struct mm_link *link, const struct mm_work *work,
-                               uint64_t call, struct mm_team team)
-{
-    if (!mm_await_plan(link, work, 0))
-        return false;
-    const uint32_t rows = work->wave_state[0].rows;
-    if (!work->packs_rows) {
-        bool arrived = true;
-        for (uint32_t row = team.worker * MM_LANES + mm_lane(); arrived && row < rows;
-             row += team.workers * MM_LANES)
-            arrived = mm_await_token(link, work, call, work->rows[row].token_row);
-        return mm_all_lanes(arrived);
-    }
-    for (uint32_t index = team.worker; index < rows; index += team.workers) {
-        const struct mm_row row = work->rows[index];
-        if (!mm_all_lanes(mm_await_token(link, work, call, row.token_row)))
-            return false;
-        mm_copy_together(work->window + mm_result_offset(work, row.result_row),
-                         work->window + mm_token_offset(work, row.token_row), work->row_bytes);
-    }
-    return true;
+    return mm_forward_tokens(link, work, call, team) && mm_expand_tokens(link, work, call, team);
 }
 
 #endif

@@ -40,7 +40,10 @@ MM_WORKER struct mm_route mm_route_choice(const struct mm_work *work, const stru
     return route;
 }
 
-/* A peer's sum returns under the choice that it computes last: the one in its highest slot. */
+/*
+ * A peer's sum returns under the choice that it computes last: the one in its highest slot. A lone
+ * result returns as it is, and is weighted here.
+ */
 MM_WORKER struct mm_term mm_choice_term(const struct mm_work *work, uint32_t token, uint32_t choice)
 {
     const struct mm_route *routes = work->routes + (size_t)token * work->top_k;
@@ -51,10 +54,13 @@ MM_WORKER struct mm_term mm_choice_term(const struct mm_work *work, uint32_t tok
         return none;
     if (!work->sums_results || route.home.rank == work->rank)
         return term;
-    for (uint32_t other = 0; other < work->top_k; other++)
-        if (routes[other].home.rank == route.home.rank && routes[other].home.slot > route.home.slot)
+    for (uint32_t other = 0; other < work->top_k; other++) {
+        if (other == choice || routes[other].home.rank != route.home.rank)
+            continue;
+        if (routes[other].home.slot > route.home.slot)
             return none;
-    term.weight = 1;
+        term.weight = 1;
+    }
     return term;
 }
 

@@ -12,6 +12,17 @@ struct __attribute__((may_alias)) mm_vector {
 
 enum { MM_SUM_VECTORS = 2, MM_SUM_TERMS = 4 }; /* a lane has their product of loads in flight */
 
+enum { MM_SUM_AHEAD = 2 }; /* and asks L2 for what it will load this many steps later */
+
+MM_WORKER void mm_prefetch(const void *address)
+{
+#ifdef __CUDACC__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#else
+    (void)address; /* a CPU sees the stride by itself */
+#endif
+}
+
 MM_WORKER float mm_pair_first(uint32_t pair)
 {
     return mm_float_from_bits(pair << 16);
@@ -40,17 +51,39 @@ MM_WORKER struct mm_vector mm_round_vector(const float values[8])
     return rounded;
 }
 
-/* Adds up to MM_SUM_TERMS terms to the sums of a lane's vectors, which start at `vector`. */
-MM_WORKER void mm_add_terms(const struct mm_work *work, const struct mm_term *terms, uint32_t count,
-                            uint32_t vector, uint32_t end, float sums[MM_SUM_VECTORS][8])
+/* A sum's terms. Each lane keeps one, which saves a trip to memory at every step along the row. */
+struct mm_terms {
+    const struct mm_term *all;
+    uint32_t count;
+    struct mm_term kept;
+};
+
+MM_WORKER struct mm_term mm_term_at(const struct mm_terms *terms, uint32_t index)
+{
+    const struct mm_term none = {MM_NO_ROW, 0};
+    if (index >= MM_LANES)
+        return index < terms->count ? terms->all[index] : none;
+    const struct mm_term term = {
+        mm_from_lane(terms->kept.row, (int)index),
+        mm_float_from_bits(mm_from_lane(mm_float_bits(terms->kept.weight), (int)index))};
+    return term;
+}
+
+/* Adds MM_SUM_TERMS terms from `first` to the sums of a lane's vectors, which start at `vector`. */
+MM_WORKER void mm_add_terms(const struct mm_work *work, const struct mm_terms *terms,
+                            uint32_t first, uint32_t vector, uint32_t end,
+                            float sums[MM_SUM_VECTORS][8])
 {
     struct mm_vector addends[MM_SUM_TERMS][MM_SUM_VECTORS];
     float weights[MM_SUM_TERMS];
     MM_UNROLL
     for (uint32_t index = 0; index < MM_SUM_TERMS; index++) {
-        struct mm_term term = {MM_NO_ROW, 0};
-        if (index < count)
-            term = terms[index];
+        const struct mm_term term = mm_term_at(terms, first + index);
+        const char *row =
+            work->window + mm_result_offset(work, term.row == MM_NO_ROW ? 0 : term.row);
+        const uint32_t ahead = vector + mm_lane() + MM_SUM_AHEAD * MM_SUM_VECTORS * MM_LANES;
+        if (term.row != MM_NO_ROW && ahead < end)
+            mm_prefetch((const struct mm_vector *)row + ahead);
         weights[index] = term.weight;
         MM_UNROLL
         for (uint32_t part = 0; part < MM_SUM_VECTORS; part++) {
@@ -58,8 +91,7 @@ MM_WORKER void mm_add_terms(const struct mm_work *work, const struct mm_term *te
             const struct mm_vector zero = {{0, 0, 0, 0}};
             addends[index][part] = zero;
             if (term.row != MM_NO_ROW && at < end)
-                addends[index][part] = ((
-                    const struct mm_vector *)(work->window + mm_result_offset(work, term.row)))[at];
+                addends[index][part] = ((const struct mm_vector *)row)[at];
         }
     }
     MM_UNROLL
@@ -75,11 +107,15 @@ MM_WORKER void mm_add_terms(const struct mm_work *work, const struct mm_term *te
 MM_WORKER void mm_sum_rows(const struct mm_work *work, const struct mm_term *terms, uint32_t count,
                            uint32_t first, uint32_t end, void *sum)
 {
-    for (uint32_t vector = first + mm_lane(); vector < end; vector += MM_SUM_VECTORS * MM_LANES) {
+    struct mm_terms list = {terms, count, {MM_NO_ROW, 0}};
+    if ((uint32_t)mm_lane() < count)
+        list.kept = terms[mm_lane()];
+    for (uint32_t base = first; base < end; base += MM_SUM_VECTORS * MM_LANES) {
+        const uint32_t vector = base + mm_lane();
         float sums[MM_SUM_VECTORS][8] = {{0}};
         MM_NO_UNROLL
         for (uint32_t done = 0; done < count; done += MM_SUM_TERMS)
-            mm_add_terms(work, terms + done, count - done, vector, end, sums);
+            mm_add_terms(work, &list, done, vector, end, sums);
         MM_UNROLL
         for (uint32_t part = 0; part < MM_SUM_VECTORS; part++)
             if (vector + part * MM_LANES < end)

@@ -27,6 +27,8 @@ struct mm_job {
 struct mm_schedule {
     uint32_t part;
     uint32_t first_job; /* of that part */
+    uint32_t tiles;     /* of that part, once it is open */
+    bool is_open;
 };
 
 enum { MM_PART_SHARED_UP, MM_PART_FIRST_WAVE, MM_PART_SHARED_DOWN };
@@ -40,8 +42,8 @@ MM_WORKER void mm_shared_job(const struct mm_work *work, enum mm_projection proj
                              uint32_t index, struct mm_job *job)
 {
     const uint32_t tiles = mm_shared_tiles(work), columns = work->shared.columns[projection];
-    const uint32_t band_first = index / columns / MM_BAND_TILES * MM_BAND_TILES;
-    const uint32_t band_tiles = MM_MIN((uint32_t)MM_BAND_TILES, tiles - band_first);
+    const uint32_t band_first = index / columns / work->band_tiles * work->band_tiles;
+    const uint32_t band_tiles = MM_MIN(work->band_tiles, tiles - band_first);
     const uint32_t in_band = index - band_first * columns, tile = band_first + in_band % band_tiles;
     const uint32_t size = mm_even_tile_rows(work, work->tokens);
     job->projection = projection;
@@ -80,11 +82,11 @@ MM_WORKER enum mm_projection mm_interleave(const struct mm_work *work, uint32_t 
 }
 
 /* Within a band, the tiles take each column block together, so its weights are read once. */
-MM_WORKER void mm_routed_job(const struct mm_work *work, uint32_t wave, uint32_t index,
-                             struct mm_job *job)
+MM_WORKER void mm_routed_job(const struct mm_work *work, uint32_t wave, uint32_t wave_tiles,
+                             uint32_t index, struct mm_job *job)
 {
     struct mm_tile *tiles = work->tiles + (size_t)wave * work->wave_tiles;
-    job->projection = mm_interleave(work, work->wave_state[wave].tiles, &index);
+    job->projection = mm_interleave(work, wave_tiles, &index);
     const uint32_t columns = work->routed.columns[job->projection];
     const uint32_t band_first = tiles[index / columns].band_first;
     const uint32_t band_tiles = tiles[index / columns].band_tiles;
@@ -106,7 +108,7 @@ MM_WORKER bool mm_await_wave_computed(const struct mm_link *link, const struct m
     const struct mm_wave *state = &work->wave_state[wave];
     return mm_await_plan(link, work, wave) &&
            mm_all_lanes(mm_await_count(&link->watch, &state->down_jobs_done,
-                                       state->tiles * work->routed.columns[MM_DOWN],
+                                       state->tiles * mm_tile_reports(work, &work->routed, MM_DOWN),
                                        MM_PHASE_EXPERTS));
 }
 
@@ -126,7 +128,7 @@ MM_WORKER bool mm_next_job(const struct mm_link *link, const struct mm_work *wor
                            struct mm_schedule *schedule, struct mm_job *job)
 {
     const uint32_t claimed = mm_claim(&work->progress->next_job, 1);
-    for (; schedule->part < work->waves + 2; schedule->part++) {
+    for (; schedule->part < work->waves + 2; schedule->part++, schedule->is_open = false) {
         const uint32_t part = schedule->part, index = claimed - schedule->first_job;
         uint32_t jobs;
         if (part == MM_PART_SHARED_UP || part == MM_PART_SHARED_DOWN) {
@@ -136,12 +138,15 @@ MM_WORKER bool mm_next_job(const struct mm_link *link, const struct mm_work *wor
                 mm_shared_job(work, projection, index, job);
         } else {
             const uint32_t wave = part == MM_PART_FIRST_WAVE ? 0 : part - 2;
-            if (!mm_await_plan(link, work, wave) || !mm_await_pool(link, work, wave))
-                return false;
-            jobs = work->wave_state[wave].tiles *
-                   (work->routed.columns[MM_UP] + work->routed.columns[MM_DOWN]);
+            if (!schedule->is_open) {
+                if (!mm_await_plan(link, work, wave) || !mm_await_pool(link, work, wave))
+                    return false;
+                schedule->tiles = work->wave_state[wave].tiles;
+                schedule->is_open = true;
+            }
+            jobs = schedule->tiles * (work->routed.columns[MM_UP] + work->routed.columns[MM_DOWN]);
             if (index < jobs)
-                mm_routed_job(work, wave, index, job);
+                mm_routed_job(work, wave, schedule->tiles, index, job);
         }
         if (index < jobs)
             return true;
@@ -166,12 +171,16 @@ struct mm_operands {
 MM_WORKER struct mm_operands mm_job_operands(const struct mm_work *work, const struct mm_job *job)
 {
     const struct mm_ffn *ffn = mm_job_ffn(work, job);
-    const struct mm_operands up = {work->window + work->at.token_rows,
-                                   ffn->activations,
-                                   work->row_bytes,
-                                   ffn->activation_bytes,
-                                   work->hidden,
-                                   ffn->intermediate};
+    struct mm_operands up = {work->window + work->at.token_rows,
+                             ffn->activations,
+                             work->token_pitch,
+                             ffn->activation_bytes,
+                             work->hidden,
+                             ffn->intermediate};
+    if (mm_expands(work)) {
+        up.in = job->is_shared ? (const char *)mm_input_row(work, 0) : work->expanded;
+        up.in_bytes = work->row_bytes;
+    }
     const struct mm_operands down = {ffn->activations,      work->window + work->at.result_rows,
                                      ffn->activation_bytes, work->row_bytes,
                                      ffn->intermediate,     work->hidden};
@@ -187,7 +196,7 @@ MM_WORKER void mm_job_row(const struct mm_work *work, const struct mm_job *job, 
     uint32_t result_row = row * work->token_terms + work->top_k;
     if (!job->is_shared) {
         const struct mm_row planned = work->rows[(size_t)job->wave * work->wave_rows + row];
-        token_row = planned.token_row;
+        token_row = mm_expands(work) ? mm_expanded_row(work, planned.token_row) : planned.token_row;
         activation_row = mm_pool_row(work, job->wave) + row;
         result_row = planned.result_row;
     }
@@ -201,11 +210,15 @@ MM_WORKER bool mm_await_job(const struct mm_link *link, const struct mm_work *wo
 {
     if (job->projection == MM_DOWN)
         return mm_all_lanes(mm_await_count(&link->watch, &job->done[MM_UP],
-                                           mm_job_ffn(work, job)->columns[MM_UP],
+                                           mm_tile_reports(work, mm_job_ffn(work, job), MM_UP),
                                            MM_PHASE_EXPERTS));
     bool arrived = true;
-    for (uint32_t index = mm_lane(); arrived && index < job->rows; index += MM_LANES)
-        arrived = mm_await_token(link, work, call, reads[index]);
+    for (uint32_t index = mm_lane(); arrived && !job->is_shared && index < job->rows;
+         index += MM_LANES)
+        arrived = mm_expands(work) ? mm_await_count(&link->watch, &work->is_expanded[reads[index]],
+                                                    1, MM_PHASE_DISPATCH)
+                                   : mm_await_token(link, work, call, reads[index],
+                                                    mm_slot_pass(work, job->slot));
     return mm_all_lanes(arrived);
 }
 

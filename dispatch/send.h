@@ -3,17 +3,28 @@
 #define MM_DISPATCH_SEND_H
 
 #include "dispatch/manifest.h"
+#include "dispatch/stamps.h"
 
-/* The choices of a token that fall on `count` ranks from `first`, as a bit for each rank. */
-MM_WORKER uint32_t mm_ranks_wanting(const struct mm_work *work, uint32_t token, uint32_t first,
-                                    uint32_t count)
+/* Who wants a token, of some ranks: a bit for each, and the first pass that any of them needs it
+ * in. */
+struct mm_demand {
+    uint32_t ranks;
+    uint32_t pass; /* MM_MAX_PASSES if nobody does */
+};
+
+MM_WORKER struct mm_demand mm_demand_of(const struct mm_work *work, uint32_t token, uint32_t first,
+                                        uint32_t count)
 {
-    uint32_t wanted_by = 0;
+    uint32_t ranks = 0, slot = MM_NO_ROW;
     for (uint32_t choice = 0; token < work->tokens && choice < work->top_k; choice++) {
-        const uint32_t place = work->routes[(size_t)token * work->top_k + choice].home.rank - first;
-        wanted_by |= place < count ? 1U << place : 0;
+        const struct mm_home home = work->routes[(size_t)token * work->top_k + choice].home;
+        const bool wants = home.rank - first < count;
+        ranks |= wants ? 1U << (home.rank - first) : 0;
+        slot = MM_MIN(slot, wants ? home.slot : MM_NO_ROW);
     }
-    return wanted_by;
+    const struct mm_demand demand = {ranks,
+                                     ranks ? mm_slot_pass(work, slot) : (uint32_t)MM_MAX_PASSES};
+    return demand;
 }
 
 MM_WORKER bool mm_on_other_node(const struct mm_work *work, uint32_t peer)
@@ -27,12 +38,13 @@ MM_WORKER bool mm_is_gateway(const struct mm_work *work, uint32_t peer)
     return mm_on_other_node(work, peer) && peer % work->node_ranks == work->rank % work->node_ranks;
 }
 
-/* Not 0 if the token's row is sent to `peer`; for a gateway, the ranks to forward it to. */
-MM_WORKER uint32_t mm_row_receivers(const struct mm_work *work, uint32_t token, uint32_t peer)
+/* What sending the token to `peer` would serve: that rank, or a gateway's whole node. */
+MM_WORKER struct mm_demand mm_demand_through(const struct mm_work *work, uint32_t token,
+                                             uint32_t peer)
 {
-    if (mm_is_gateway(work, peer))
-        return mm_ranks_wanting(work, token, peer - peer % work->node_ranks, work->node_ranks);
-    return mm_on_other_node(work, peer) ? 0 : mm_ranks_wanting(work, token, peer, 1);
+    const bool is_gateway = mm_is_gateway(work, peer);
+    return mm_demand_of(work, token, is_gateway ? peer - peer % work->node_ranks : peer,
+                        is_gateway ? work->node_ranks : !mm_on_other_node(work, peer));
 }
 
 MM_WORKER uint32_t mm_choices_on(const struct mm_work *work, uint32_t token, uint32_t peer)
@@ -74,9 +86,12 @@ MM_WORKER uint32_t mm_write_manifest(const struct mm_work *work, uint32_t chunk,
         mm_write_entries(work, token, peer, choices,
                          mm_entries_at(work, offset) + entries + through - count);
         entries += mm_from_lane(through, MM_LANES - 1);
-        if (mm_is_gateway(work, peer))
-            ((struct mm_forwarding *)(work->window + offset))->wanted_by[place] =
-                mm_row_receivers(work, token, peer);
+        if (mm_is_gateway(work, peer)) {
+            struct mm_forwarding *forwarding = (struct mm_forwarding *)(work->window + offset);
+            const struct mm_demand demand = mm_demand_through(work, token, peer);
+            forwarding->wanted_by[place] = demand.ranks;
+            forwarding->pass[place] = (uint8_t)demand.pass;
+        }
     }
     return entries;
 }
@@ -112,24 +127,46 @@ MM_WORKER bool mm_send_manifest(enum mm_link_kind kind, const struct mm_link *li
                          signal);
 }
 
-/* Sends the tokens of `source` that `tokens` marks, counting from `first`, and their signal. */
-MM_WORKER bool mm_send_packet(enum mm_link_kind kind, const struct mm_link *link,
-                              const struct mm_work *work, uint64_t call, uint32_t source,
-                              uint32_t first, uint32_t tokens, uint32_t peer)
+enum { MM_LANE_TOKENS = MM_CHUNK_TOKENS / MM_LANES };
+
+/* One pass of a packet. */
+struct mm_pass {
+    uint32_t tokens;  /* a bit for each, from the packet's first */
+    uint32_t covered; /* a bit for each pass before the next that has tokens */
+};
+
+/* `passes` has the pass of each of a lane's tokens in the packet. */
+MM_WORKER struct mm_pass mm_pass_of(const uint32_t passes[MM_LANE_TOKENS], uint32_t pass)
 {
+    uint32_t tokens = 0, next = MM_MAX_PASSES;
+    for (uint32_t held = 0; held < MM_LANE_TOKENS; held++) {
+        tokens |= mm_ballot(passes[held] == pass) << held;
+        next = passes[held] > pass ? MM_MIN(next, passes[held]) : next;
+    }
+    const struct mm_pass sent = {tokens, (1U << mm_min_of_lanes32(next)) - 1};
+    return sent;
+}
+
+/* Sends one pass of the tokens of `source`, and its signal. One worker sends all of a packet's. */
+MM_WORKER bool mm_send_pass(enum mm_link_kind kind, const struct mm_link *link,
+                            const struct mm_work *work, uint64_t call, uint32_t source,
+                            uint32_t first, struct mm_pass sent, uint32_t peer)
+{
+    const uint32_t tokens = sent.tokens;
     if (!tokens)
         return true;
     const uint32_t here = mm_token_row(work, call, work->rank, source, first);
     const uint32_t there = mm_token_row(work, call, peer, source, first);
     const struct mm_path path = mm_path_to(peer, mm_packet_channel(work, first), MM_PHASE_DISPATCH);
-    const struct mm_signal signal = {mm_packet_signal_offset(work, there), call};
-    mm_count_traffic(&work->traffic[peer].row_bytes,
-                     (uint64_t)mm_count_bits(tokens) * work->row_bytes);
+    const struct mm_signal signal = {mm_packet_signal_offset(work, there),
+                                     mm_packet_signal(call, sent.covered)};
+    mm_count_traffic(&work->traffic[peer].row_bytes[MM_LEG_DISPATCH],
+                     (uint64_t)mm_count_bits(tokens) * work->token_bytes);
     mm_count_traffic(&work->traffic[peer].control_bytes, sizeof signal.value);
     for (uint32_t place = mm_lane();; place += MM_LANES) {
         const struct mm_put put = {mm_token_offset(work, there + place),
                                    mm_token_offset(work, here + place),
-                                   tokens >> place & 1 ? work->row_bytes : 0};
+                                   tokens >> place & 1 ? work->token_bytes : 0};
         if (MM_LANES > 1 || tokens >> place == 1)
             return mm_put_signal(kind, link, path, put, signal);
         if (put.bytes && !mm_put(kind, link, path, put))
@@ -137,16 +174,25 @@ MM_WORKER bool mm_send_packet(enum mm_link_kind kind, const struct mm_link *link
     }
 }
 
-MM_WORKER uint32_t mm_packet_tokens_for(const struct mm_work *work, uint32_t first, uint32_t peer)
+MM_WORKER bool mm_send_own_pass(enum mm_link_kind kind, const struct mm_link *link,
+                                const struct mm_work *work, uint64_t call, uint32_t task,
+                                uint32_t pass)
 {
-    uint32_t tokens = 0;
-    for (uint32_t base = 0; base < work->packet_tokens; base += MM_LANES) {
-        const uint32_t place = base + mm_lane();
-        tokens |= mm_ballot(place < work->packet_tokens &&
-                            mm_row_receivers(work, first + place, peer) != 0)
-                  << base;
+    const uint32_t others = work->ranks - 1, first = task / others * work->packet_tokens;
+    const uint32_t peer = (work->rank + 1 + task % others) % work->ranks;
+    uint32_t passes[MM_LANE_TOKENS];
+    for (uint32_t held = 0; held < MM_LANE_TOKENS; held++) {
+        const uint32_t place = held + mm_lane();
+        passes[held] = place < work->packet_tokens
+                           ? mm_demand_through(work, first + place, peer).pass
+                           : (uint32_t)MM_MAX_PASSES;
     }
-    return tokens;
+    return mm_send_pass(kind, link, work, call, work->rank, first, mm_pass_of(passes, pass), peer);
+}
+
+MM_WORKER uint32_t mm_wave_packets(const struct mm_work *work)
+{
+    return work->wave_chunks * MM_CHUNK_TOKENS / work->packet_tokens;
 }
 
 /* Waits only for room in the queues, never for a peer. Each rank starts with its neighbour. */
@@ -155,21 +201,24 @@ MM_WORKER bool mm_send_tokens(enum mm_link_kind kind, const struct mm_link *link
 {
     const uint64_t chunks = MM_MAX(MM_CEIL_DIV(work->tokens, (uint32_t)MM_CHUNK_TOKENS), 1U);
     const uint32_t manifests = (uint32_t)chunks * work->ranks;
+    const uint64_t began = mm_stamp(work);
     uint32_t task = team.worker;
     for (; task < manifests; task += team.workers)
         if (!mm_send_manifest(kind, link, work, call, task / work->ranks,
                               (work->rank + 1 + task) % work->ranks))
             return false;
 
-    const uint32_t others = work->ranks - 1;
-    const uint32_t packets = MM_CEIL_DIV(work->tokens, work->packet_tokens) * others;
-    for (task -= manifests; task < packets; task += team.workers) {
-        const uint32_t first = task / others * work->packet_tokens;
-        const uint32_t peer = (work->rank + 1 + task % others) % work->ranks;
-        if (!mm_send_packet(kind, link, work, call, work->rank, first,
-                            mm_packet_tokens_for(work, first, peer), peer))
-            return false;
+    const uint32_t packets = MM_CEIL_DIV(work->tokens, work->packet_tokens) * (work->ranks - 1);
+    const uint32_t wave_packets = mm_wave_packets(work) * (work->ranks - 1);
+    for (uint32_t first = task - manifests; first < packets; first = task) {
+        const uint32_t end = MM_MIN((first / wave_packets + 1) * wave_packets, packets);
+        for (uint32_t pass = 0; pass < work->passes; pass++)
+            for (task = first; task < end; task += team.workers)
+                if (!mm_send_own_pass(kind, link, work, call, task, pass))
+                    return false;
     }
+    if (team.worker < manifests + packets)
+        mm_stamp_span(work, MM_SENDING, began);
     return true;
 }
 

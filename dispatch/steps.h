@@ -4,6 +4,20 @@
 
 #include "dispatch/combine.h"
 
+/* A dispatch that runs by itself ends when every row is here, packed if asked. */
+MM_WORKER void mm_end_dispatch(const struct mm_link *link, const struct mm_work *work,
+                               uint64_t call, struct mm_team team)
+{
+    const uint64_t began = mm_stamp(work);
+    if (!mm_receive_tokens(link, work, call, team))
+        return;
+    if (work->packs_rows)
+        mm_pack_rows(link, work, call, team);
+    else
+        mm_await_all_tokens(link, work, call, team);
+    mm_stamp_span(work, MM_RECEIVING, began);
+}
+
 MM_WORKER void mm_run_steps(enum mm_link_kind kind, const struct mm_link *link,
                             const struct mm_work *work, enum mm_leg leg, unsigned halves,
                             struct mm_team team)
@@ -16,8 +30,8 @@ MM_WORKER void mm_run_steps(enum mm_link_kind kind, const struct mm_link *link,
     if (running && halves & MM_HALF_RECEIVE) {
         if (leg == MM_LEG_COMBINE)
             mm_sum_outputs(link, work, call, team.workers);
-        else if (mm_plan_and_forward(link, work, call, team))
-            mm_receive_rows(link, work, call, team);
+        else
+            mm_end_dispatch(link, work, call, team);
     }
     if (halves & MM_HALF_SEND)
         mm_finish_sending(kind, link, work, leg, team.workers);

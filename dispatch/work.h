@@ -4,21 +4,23 @@
  *   chunk     32 tokens of one rank
  *   manifest  the choices of one chunk that fall on one rank, as entries
  *   packet    the tokens of a chunk that travel under one signal
+ *   pass      a packet goes in passes, each with the tokens that the next few experts need first
  *   wave      the same run of chunks from every rank, planned and computed together
  *   row       one token at one expert
  *   tile      consecutive rows of one expert, multiplied together
+ *   band      tiles of one expert that meet each block of its weights together
  */
 #ifndef MM_DISPATCH_WORK_H
 #define MM_DISPATCH_WORK_H
 
-#include "base/bf16.h"
+#include "base/fp8.h"
 #include "dispatch/placement.h"
 #include "transport/link.h"
 
 enum {
     MM_CHUNK_TOKENS = 32,
+    MM_MAX_PASSES = 8,
     MM_TILE_ROW_UNIT = 8,
-    MM_BAND_TILES = 8,      /* tiles of an expert that meet each weight block together */
     MM_MAX_NODE_RANKS = 32, /* a forwarding mask has a bit for each */
     MM_NO_RANK = 0xffff,
     MM_COUNTER_STRIDE = 32, /* words: counters that all workers hit get a cache line each */
@@ -48,6 +50,7 @@ struct __attribute__((aligned(8))) mm_entry {
 /* A manifest starts with these, which only travel to a gateway; its entries follow. */
 struct mm_forwarding {
     uint32_t wanted_by[MM_CHUNK_TOKENS]; /* a bit for each rank of the gateway's node */
+    uint8_t pass[MM_CHUNK_TOKENS];
 };
 
 struct mm_row {
@@ -70,9 +73,9 @@ enum mm_projection { MM_UP, MM_DOWN };
 
 /* The progress of a wave. Zero at the start of a call. */
 struct mm_wave {
-    alignas(128) uint32_t manifests_counted;
+    alignas(128) uint32_t parts_counted;
     uint32_t laid_out;
-    uint32_t manifests_placed;
+    uint32_t parts_placed;
     uint32_t rows;
     uint32_t tiles;
     uint32_t slot_stride; /* if not 0, each expert has this many rows of the pool, used or not */
@@ -86,17 +89,27 @@ struct mm_wave {
 struct mm_progress {
     alignas(128) uint32_t next_job;
     alignas(128) uint32_t next_sum;
+    alignas(128) uint32_t spans;
     alignas(128) uint32_t workers_finished[2]; /* of the launches that dispatch and that combine */
 };
 
+enum mm_leg { MM_LEG_DISPATCH, MM_LEG_COMBINE, MM_LEGS };
+
 /* What the call has sent to one peer. Zero at its start. */
 struct mm_traffic {
-    uint64_t row_bytes;
+    uint64_t row_bytes[MM_LEGS];
     uint64_t control_bytes;
     uint64_t routed_rows;
+    uint64_t arrived_ns[MM_LEGS]; /* when a traced call last waited for rows from that peer */
 };
 
-enum mm_leg { MM_LEG_DISPATCH, MM_LEG_COMBINE, MM_LEGS };
+enum mm_activity { MM_SENDING, MM_RECEIVING, MM_GEMM_UP, MM_GEMM_DOWN, MM_RETURNING, MM_SUMMING };
+
+struct mm_span {
+    uint64_t begin_ns, end_ns;
+    enum mm_activity activity;
+    uint32_t block;
+};
 
 /* The halves of a leg run in one launch, or in two where the host moves the bytes between them. */
 enum { MM_HALF_SEND = 1, MM_HALF_RECEIVE = 2 };
@@ -111,6 +124,7 @@ struct mm_checksums {
 struct mm_call {
     uint64_t number; /* from 1 */
     uint32_t checking;
+    uint64_t began_ns; /* if traced */
 };
 
 /* The geometry of an expert's two projections. */
@@ -127,17 +141,25 @@ struct mm_work {
     uint32_t tokens;       /* of this rank in this call */
     uint32_t token_stride; /* max_tokens, in whole chunks */
     uint32_t token_terms;  /* top_k, and one for a shared expert */
-    uint32_t row_bytes;
+    uint32_t row_bytes;    /* of a row in bfloat16 */
+    uint32_t token_bytes;  /* of a token as it travels */
+    uint32_t token_pitch;  /* from one such row to the next */
 
     uint32_t chunks, wave_chunks, waves;
     uint32_t pool_waves;            /* waves whose rows the workspace holds at once */
     uint32_t wave_rows, wave_tiles; /* under the worst routing */
     uint32_t manifest_entries, manifest_bytes;
-    uint32_t packet_tokens, return_rows, tile_rows, round_tiles;
-    uint32_t node_ranks; /* not 0 if tokens cross to a node once and are forwarded in it */
-    bool sums_results;   /* throughput mode */
-    bool packs_rows;     /* experts read and write the pool in place */
-    bool pads_slots;     /* and would rather have rows to spare than unequal shares */
+    uint32_t manifest_parts; /* that different workers plan */
+    uint32_t packet_tokens, passes, pass_slots, return_rows;
+    uint32_t expected_rows; /* of an expert in a wave, under even routing */
+    uint32_t tile_rows, band_tiles, round_tiles;
+    uint32_t job_blocks;  /* that share each job's rows: 1 or 2 */
+    uint32_t comm_blocks; /* that take no jobs; with 0, every block has a warp that sends */
+    uint32_t node_ranks;  /* not 0 if tokens cross to a node once and are forwarded in it */
+    bool sums_results;    /* throughput mode */
+    bool packs_rows;      /* experts read and write the pool in place */
+    bool pads_slots;      /* and would rather have rows to spare than unequal shares */
+    bool fp8_tokens, fp8_experts;
     struct mm_ffn routed, shared;
 
     /* Offsets in the window, the same on every rank. */
@@ -147,7 +169,8 @@ struct mm_work {
         uint64_t result_signals;   /* [wave][source][channel] */
         uint64_t manifests_out;    /* [peer][chunk] */
         uint64_t manifests_in;     /* [parity][source][chunk] */
-        uint64_t token_rows;       /* the input, then [parity][other rank][token] */
+        uint64_t input;            /* the same as token_rows, unless those are FP8 */
+        uint64_t token_rows;       /* its own, then [parity][other rank][token] */
         uint64_t result_rows;      /* [token][term], then the pool */
         uint64_t end;
     } at;
@@ -157,7 +180,8 @@ struct mm_work {
     mm_bf16 *output;
     int32_t *topk_experts;
     float *topk_weights;
-    float *scores; /* [token][expert], the router's */
+    float *scores;  /* [token][expert], the router's */
+    char *expanded; /* [rank][token]: FP8 tokens as bfloat16 again, for bfloat16 GEMMs */
     int32_t *first_home;
     struct mm_home *homes;
     struct mm_call *call;
@@ -177,7 +201,11 @@ struct mm_work {
     uint32_t *slot_counts;        /* [wave][slot], MM_COUNTER_STRIDE apart */
     uint32_t *results_owed;       /* [wave][source] */
     struct mm_tile *shared_tiles; /* only `done` is used */
+    uint32_t *is_expanded;        /* [rank][token] */
     uint64_t fresh_bytes;
+
+    struct mm_span *spans; /* NULL unless the call is traced */
+    uint32_t most_spans;
 };
 
 /* A worker's place among those that share a step. */
@@ -209,12 +237,37 @@ MM_ANYWHERE uint32_t mm_token_row(const struct mm_work *work, uint64_t call, uin
 
 MM_ANYWHERE uint64_t mm_token_offset(const struct mm_work *work, uint32_t token_row)
 {
-    return work->at.token_rows + (uint64_t)token_row * work->row_bytes;
+    return work->at.token_rows + (uint64_t)token_row * work->token_pitch;
 }
 
 MM_ANYWHERE mm_bf16 *mm_input_row(const struct mm_work *work, uint32_t token)
 {
-    return (mm_bf16 *)(work->window + mm_token_offset(work, token));
+    return (mm_bf16 *)(work->window + work->at.input + (uint64_t)token * work->row_bytes);
+}
+
+MM_ANYWHERE uint32_t mm_fp8_row_bytes(uint32_t values)
+{
+    return MM_ROUND_UP(values + MM_CEIL_DIV(values, MM_FP8_GROUP) * (uint32_t)sizeof(float), 16U);
+}
+
+/* Whether the experts read their tokens from `expanded`. */
+MM_ANYWHERE bool mm_expands(const struct mm_work *work)
+{
+    return work->fp8_tokens && !work->fp8_experts && !work->packs_rows;
+}
+
+/* No peer writes there, so it needs no parity. */
+MM_ANYWHERE uint32_t mm_expanded_row(const struct mm_work *work, uint32_t token_row)
+{
+    const uint32_t parity_rows = (work->ranks - 1) * work->token_stride;
+    return token_row < work->token_stride + parity_rows ? token_row : token_row - parity_rows;
+}
+
+/* What a tile's `done` reaches. */
+MM_ANYWHERE uint32_t mm_tile_reports(const struct mm_work *work, const struct mm_ffn *ffn,
+                                     enum mm_projection projection)
+{
+    return ffn->columns[projection] * work->job_blocks;
 }
 
 MM_ANYWHERE uint64_t mm_result_offset(const struct mm_work *work, uint32_t result_row)
@@ -227,6 +280,17 @@ MM_ANYWHERE uint64_t mm_packet_signal_offset(const struct mm_work *work, uint32_
 {
     return work->at.packet_signals +
            (uint64_t)((token_row - work->token_stride) / work->packet_tokens) * sizeof(uint64_t);
+}
+
+/* The signal of a packet: the call's number, then a bit for each pass that has arrived. */
+MM_ANYWHERE uint64_t mm_packet_signal(uint64_t call, uint32_t passes)
+{
+    return call << MM_MAX_PASSES | passes;
+}
+
+MM_ANYWHERE uint32_t mm_slot_pass(const struct mm_work *work, uint32_t slot)
+{
+    return slot / work->pass_slots;
 }
 
 MM_ANYWHERE uint32_t mm_packet_channel(const struct mm_work *work, uint32_t token)
@@ -251,7 +315,7 @@ MM_ANYWHERE uint32_t mm_pool_row(const struct mm_work *work, uint32_t wave)
 MM_ANYWHERE uint32_t mm_even_tile_rows(const struct mm_work *work, uint32_t rows)
 {
     const uint32_t tiles = MM_MAX(MM_CEIL_DIV(rows, work->tile_rows), 1U);
-    return MM_ROUND_UP(MM_CEIL_DIV(rows, tiles), (uint32_t)MM_TILE_ROW_UNIT);
+    return MM_ROUND_UP(MM_CEIL_DIV(rows, tiles), MM_TILE_ROW_UNIT * work->job_blocks);
 }
 
 /* The most that padding every expert to the busiest may make of `rows` and still pay. */
@@ -267,6 +331,11 @@ MM_WORKER uint64_t mm_max_of_lanes(uint64_t value)
         value = MM_MAX(value, other);
     }
     return value;
+}
+
+MM_WORKER uint32_t mm_min_of_lanes32(uint32_t value)
+{
+    return ~mm_max_of_lanes32(~value);
 }
 
 MM_WORKER void mm_count_traffic(uint64_t *counter, uint64_t amount)

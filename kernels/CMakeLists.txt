@@ -5,7 +5,7 @@ target_link_libraries(mm_kernels PUBLIC mm_dispatch PRIVATE PkgConfig::openblas)
 
 if(MM_WITH_CUDA)
     # wgmma exists on sm_90a alone, whatever other GPUs the build is for.
-    add_library(mm_hopper OBJECT cuda/loop_wgmma.cu)
+    add_library(mm_hopper OBJECT cuda/loop_fp8.cu cuda/loop_wgmma.cu)
     set_target_properties(mm_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
     target_compile_options(mm_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
     target_link_libraries(mm_hopper PRIVATE mm_dispatch)

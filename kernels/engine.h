@@ -21,20 +21,27 @@ struct mm_weights {
     mm_bf16 *shared_gate;
 };
 
+struct mm_kernel_use {
+    int registers, spill_bytes, blocks_per_sm;
+};
+
 /* One rank, as its kernels need it. */
 struct mm_engine {
     struct mm_device device;
     struct mm_model model;
     struct mm_transport *transport;
     struct mm_work work;
-    int blocks;  /* SMs for the kernels that wait, one block each */
-    void *state; /* the expert ops' own */
+    int blocks; /* SMs for the kernels that wait, one block each */
+    bool fused;
+    struct mm_kernel_use use; /* of the experts' kernel, if it is ours and on a GPU */
+    void *state;              /* the expert ops' own */
 };
 
 /* An expert's matrices on the host, in Hugging Face's shapes. */
 struct mm_expert_source {
     const mm_bf16 *gate, *up, *down;
     int hidden, intermediate;
+    bool to_fp8;
 };
 
 struct mm_expert_ops {
@@ -68,7 +75,7 @@ struct mm_step_ops {
 
 extern const struct mm_step_ops mm_cpu_steps, mm_cuda_steps;
 extern const struct mm_expert_ops mm_openblas_experts, mm_cublas_experts;
-extern const struct mm_expert_ops mm_wgmma_experts, mm_mma_experts;
+extern const struct mm_expert_ops mm_wgmma_experts, mm_fp8_experts, mm_mma_experts;
 
 MM_END_C
 

@@ -2,7 +2,9 @@
 #ifndef MM_KERNELS_ROUTER_H
 #define MM_KERNELS_ROUTER_H
 
+#include "dispatch/quantize.h"
 #include "dispatch/routes.h"
+#include "dispatch/stamps.h"
 #include "kernels/engine.h"
 
 /* A key orders by value, NaN lowest, then by lower index. No two are equal and none is 0. */
@@ -128,12 +130,17 @@ mm_routing_job_for(const struct mm_engine *engine, const struct mm_weights *weig
 MM_WORKER void mm_route_tokens(const struct mm_routing_job *job, const struct mm_work *work,
                                struct mm_team team)
 {
+    if (!job->bias && team.worker == 0)
+        mm_stamp_call(work);
     mm_begin_call(work, team);
     for (uint32_t token = team.worker; token < work->tokens; token += team.workers) {
         if (job->bias)
             mm_choose_experts(&job->model, work, job->bias, token);
         mm_route_token(work, &job->watch, token, job->shared);
     }
+    /* From the other end, where workers had no token. */
+    team.worker = team.workers - 1 - team.worker;
+    mm_quantize_input(work, team);
 }
 
 #endif

@@ -44,6 +44,9 @@ static struct mm_model model_of(const minimoe_config *given)
         .routed_scale = given->routed_scale != 0 ? given->routed_scale : 1,
         .normalize = given->normalize != 0,
         .shared_gate = given->shared_gate != 0 && given->shared_intermediate > 0,
+        .fp8_tokens =
+            given->dtype == MINIMOE_DTYPE_FP8 || given->dispatch_dtype == MINIMOE_DTYPE_FP8,
+        .fp8_experts = given->dtype == MINIMOE_DTYPE_FP8,
     };
 }
 
@@ -57,6 +60,9 @@ static enum mm_status check_numbers(const minimoe_config *given, int rank, int r
     MM_TRY(mm_check_range("the mode", (int)given->mode, 0, MINIMOE_MODE_THROUGHPUT));
     MM_TRY(mm_check_range("the main loop", (int)given->main_loop, 0, MINIMOE_MAIN_LOOP_MMA));
     MM_TRY(mm_check_range("the number of waves", given->waves, 0, MM_MAX_RANK_TOKENS));
+    MM_TRY(mm_check_range("the dtype", (int)given->dtype, 0, MINIMOE_DTYPE_FP8));
+    MM_TRY(mm_check_range("the dispatch dtype", (int)given->dispatch_dtype, 0, MINIMOE_DTYPE_FP8));
+    MM_TRY(mm_check_range("the SMs for communication", given->communication_sms, 0, UINT16_MAX));
     return mm_check_range("the number of SMs", given->sms, 0, UINT16_MAX);
 }
 
@@ -74,7 +80,16 @@ static enum mm_status choose_kernels(struct mm_config *config)
 #if MM_WITH_CUDA
     config->device = (struct mm_device){MM_DEVICE_CUDA, given->gpu};
     config->steps = &mm_cuda_steps;
-    if (given->kernel == MINIMOE_KERNEL_CUBLAS)
+    const bool fp8 = config->model.fp8_experts;
+    if (fp8 &&
+        (given->kernel == MINIMOE_KERNEL_CUBLAS || given->main_loop == MINIMOE_MAIN_LOOP_MMA))
+        return mm_fail(
+            MM_BAD_INPUT,
+            "the %s has no FP8 GEMMs; use fp8 for the dispatch alone, or fused or split with wgmma",
+            given->kernel == MINIMOE_KERNEL_CUBLAS ? "cublas kernel" : "mma main loop");
+    if (fp8)
+        config->experts = &mm_fp8_experts;
+    else if (given->kernel == MINIMOE_KERNEL_CUBLAS)
         config->experts = &mm_cublas_experts;
     else
         config->experts =
@@ -99,8 +114,12 @@ enum mm_status mm_config_read(const minimoe_config *given, int rank, int ranks,
     MM_TRY(check_numbers(given, rank, ranks));
     MM_TRY(mm_placement_create(given->experts, ranks, given->rank_first_slot, given->slot_expert,
                                &config->placement));
-    const int64_t shape[] = {given->hidden, given->intermediate, given->experts,
-                             given->shared_intermediate, config->model.shared_gate};
+    const int64_t shape[] = {given->hidden,
+                             given->intermediate,
+                             given->experts,
+                             given->shared_intermediate,
+                             config->model.shared_gate,
+                             config->model.fp8_experts};
     config->weights_hash =
         mm_hash_bytes(mm_placement_hash(&config->placement), shape, sizeof shape);
     return choose_kernels(config);
@@ -122,6 +141,10 @@ enum mm_status mm_config_use_device(struct mm_config *config)
         if (gpu.capability < OLDEST_CAPABILITY)
             return mm_fail(MM_UNAVAILABLE, "%s is sm_%d and the kernels need sm_%d; use the CPU",
                            gpu.name, gpu.capability, OLDEST_CAPABILITY);
+        if (config->model.fp8_experts && gpu.capability != WGMMA_CAPABILITY)
+            return mm_fail(MM_UNAVAILABLE,
+                           "FP8 GEMMs need sm_%d and %s is sm_%d; use fp8 for the dispatch alone",
+                           WGMMA_CAPABILITY, gpu.name, gpu.capability);
         if (config->experts == &mm_wgmma_experts && gpu.capability != WGMMA_CAPABILITY) {
             if (config->given.main_loop == MINIMOE_MAIN_LOOP_WGMMA)
                 return mm_fail(MM_UNAVAILABLE,

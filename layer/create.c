@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { JOBS_A_BLOCK_IN_A_ROUND = 3, DEFAULT_CONNECTIONS = 8, MOST_CONNECTIONS = 32 };
+enum { DEFAULT_CONNECTIONS = 8, MOST_CONNECTIONS = 32 };
 
 const char *minimoe_last_error(void)
 {
@@ -47,6 +47,7 @@ static enum mm_status allocate(minimoe_layer *layer, const minimoe_config *given
     MM_TRY(mm_config_lay_out(config, layer->group.rank, work, transport, &layer->needs));
     layer->engine.device = config->device;
     layer->engine.model = config->model;
+    layer->engine.fused = config->given.kernel == MINIMOE_KERNEL_FUSED;
     MM_TRY(mm_watch_create(config->device, config->given.timeout_s, &layer->watch));
 
     const uint64_t bytes = mm_layout_bind(placement, NULL, work);
@@ -78,16 +79,17 @@ static enum mm_status check_ranks_agree(const minimoe_layer *layer)
     const int64_t shape[] = {work->top_k,           layer->config.given.max_tokens,
                              work->waves,           work->packet_tokens,
                              work->channels,        work->sums_results,
-                             (int64_t)work->at.end, layer->config.given.kernel};
+                             (int64_t)work->at.end, layer->config.given.kernel,
+                             work->fp8_tokens,      work->passes};
     int dissenter;
-    MM_TRY(find_dissenter(&layer->group,
-                          mm_hash_bytes(layer->config.weights_hash, shape, sizeof shape),
-                          &dissenter));
+    MM_TRY(find_dissenter(
+        &layer->group, mm_hash_bytes(layer->config.weights_hash, shape, sizeof shape), &dissenter));
     if (dissenter)
-        return mm_fail(MM_BAD_INPUT,
-                       "rank %d was given another model, placement, kernel, mode or token limit "
-                       "than rank 0; give all ranks the same",
-                       dissenter);
+        return mm_fail(
+            MM_BAD_INPUT,
+            "rank %d was given another model, placement, kernel, dtype, mode or token limit "
+            "than rank 0; give all ranks the same",
+            dissenter);
     return MM_OK;
 }
 
@@ -150,15 +152,21 @@ static enum mm_status share_out_sms(minimoe_layer *layer)
                        "%d ranks of %d SMs each need %d SMs and %s has %d; use fewer ranks or SMs",
                        place.gpu_ranks, sms, sms * place.gpu_ranks, gpu.name, gpu.sms);
     layer->engine.blocks = sms - place.nic_sms;
-    const uint32_t round_jobs = JOBS_A_BLOCK_IN_A_ROUND * (uint32_t)layer->engine.blocks;
-    work->round_tiles =
-        MM_MAX(work->round_tiles, MM_CEIL_DIV(round_jobs, work->routed.columns[MM_UP]));
+    const int communicating = layer->engine.fused ? layer->config.given.communication_sms : 0;
+    if (communicating >= layer->engine.blocks)
+        return mm_fail(MM_BAD_INPUT,
+                       "%d SMs are to communicate and a rank has %d; leave some for the GEMMs",
+                       communicating, layer->engine.blocks);
+    work->comm_blocks = (uint32_t)communicating;
     return MM_OK;
 }
 
 static enum mm_status open_kernels(minimoe_layer *layer)
 {
     layer->engine.work.window = mm_transport_link(layer->engine.transport)->window;
+    if (mm_transport_link(layer->engine.transport)->injection.kind == MM_INJECT_DROP)
+        mm_layout_set_passes(&layer->engine.work, &layer->config.placement,
+                             1); /* or a later pass's signal could hide the loss */
     if (layer->config.device.kind == MM_DEVICE_CUDA)
         MM_TRY(share_out_sms(layer));
     MM_TRY(layer->config.steps->open(&layer->engine));
@@ -218,6 +226,7 @@ void minimoe_destroy(minimoe_layer *layer)
     if (layer->engine.state)
         layer->config.experts->close(&layer->engine);
     mm_device_free(device, layer->block);
+    mm_device_free(device, layer->spans);
     mm_watch_destroy(device, &layer->watch);
     mm_config_destroy(&layer->config);
     free(layer->description);

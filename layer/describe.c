@@ -6,21 +6,40 @@
 static enum mm_status describe_traffic(const minimoe_layer *layer, json_t *record)
 {
     const struct mm_work *work = &layer->engine.work;
-    struct mm_traffic traffic[work->ranks], wire = {0};
-    uint64_t routed_rows = 0;
+    struct mm_traffic traffic[work->ranks];
+    json_int_t routed_rows = 0, wire[MM_LEGS] = {0}, control = 0;
     MM_TRY(mm_device_copy(layer->config.device, traffic, work->traffic, sizeof traffic));
+    json_t *peer_bytes = json_array();
     for (uint32_t peer = 0; peer < work->ranks; peer++) {
-        routed_rows += traffic[peer].routed_rows;
+        const json_int_t out = (json_int_t)traffic[peer].row_bytes[MM_LEG_DISPATCH];
+        const json_int_t back = (json_int_t)traffic[peer].row_bytes[MM_LEG_COMBINE];
+        json_array_append_new(peer_bytes, json_integer(out + back));
+        routed_rows += (json_int_t)traffic[peer].routed_rows;
         if (peer != work->rank && mm_transport_is_wire(layer->engine.transport, (int)peer)) {
-            wire.row_bytes += traffic[peer].row_bytes;
-            wire.control_bytes += traffic[peer].control_bytes;
+            wire[MM_LEG_DISPATCH] += out;
+            wire[MM_LEG_COMBINE] += back;
+            control += (json_int_t)traffic[peer].control_bytes;
         }
     }
-    json_object_update_new(record, json_pack("{sIsIsI}", "wire_bytes", (json_int_t)wire.row_bytes,
-                                             "wire_control_bytes", (json_int_t)wire.control_bytes,
-                                             "logical_bytes",
-                                             (json_int_t)routed_rows * 2 * work->row_bytes));
+    json_object_update_new(
+        record,
+        json_pack("{sIsIsIsIsIsIsIso}", "wire_bytes", wire[MM_LEG_DISPATCH] + wire[MM_LEG_COMBINE],
+                  "dispatch_wire_bytes", wire[MM_LEG_DISPATCH], "combine_wire_bytes",
+                  wire[MM_LEG_COMBINE], "wire_control_bytes", control, "logical_bytes",
+                  routed_rows * (work->token_bytes + work->row_bytes), "dispatch_logical_bytes",
+                  routed_rows * work->token_bytes, "combine_logical_bytes",
+                  routed_rows * work->row_bytes, "peer_bytes", peer_bytes));
     return MM_OK;
+}
+
+static void describe_gpu_kernel(const struct mm_engine *engine, json_t *record)
+{
+    if (engine->use.registers)
+        json_object_update_new(record, json_pack("{sisisisisb}", "registers", engine->use.registers,
+                                                 "spill_bytes", engine->use.spill_bytes,
+                                                 "blocks_per_sm", engine->use.blocks_per_sm,
+                                                 "comm_sms", (int)engine->work.comm_blocks,
+                                                 "paired_blocks", engine->work.job_blocks == 2));
 }
 
 static enum mm_status describe(const minimoe_layer *layer, json_t *record)
@@ -34,17 +53,23 @@ static enum mm_status describe(const minimoe_layer *layer, json_t *record)
                           work->sums_results ? "throughput" : "latency", "waves", (int)work->waves,
                           "sms", layer->engine.blocks, "forwards_in_node", work->node_ranks != 0,
                           "buffer_bytes", (json_int_t)layer->buffer_bytes));
+    describe_gpu_kernel(&layer->engine, record);
     return describe_traffic(layer, record);
 }
 
-minimoe_status minimoe_describe(minimoe_layer *layer, const char **json)
+minimoe_status mm_layer_give_json(minimoe_layer *layer, enum mm_status status, json_t *record,
+                                  const char **json)
 {
-    json_t *record = json_object();
-    enum mm_status status = describe(layer, record);
     free(layer->description);
     *json = layer->description = json_dumps(record, JSON_COMPACT);
     json_decref(record);
     if (status == MM_OK && !*json)
         status = mm_fail(MM_UNAVAILABLE, "rank %d is out of memory", layer->group.rank);
     return (minimoe_status)status;
+}
+
+minimoe_status minimoe_describe(minimoe_layer *layer, const char **json)
+{
+    json_t *record = json_object();
+    return mm_layer_give_json(layer, describe(layer, record), record, json);
 }

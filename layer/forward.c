@@ -58,8 +58,8 @@ static enum mm_status check_weights(const minimoe_layer *layer, const minimoe_we
         weights->config.experts->store != layer->config.experts->store ||
         weights->config.device.ordinal != layer->config.device.ordinal ||
         weights->config.weights_hash != layer->config.weights_hash)
-        return mm_fail(MM_BAD_INPUT, "the weights are for another rank, model, placement, device "
-                                     "or kernel; create them with the layer's config");
+        return mm_fail(MM_BAD_INPUT, "the weights are for another rank, model, placement, device, "
+                                     "dtype or kernel; create them with the layer's config");
     if ((by_model || layer->config.model.shared_gate) && !weights->has_router)
         return mm_fail(MM_BAD_INPUT, "the weights have no router; set it first");
     return MM_OK;

@@ -13,7 +13,12 @@ struct minimoe_layer {
     uint64_t buffer_bytes;
     bool dispatched; /* and not yet combined */
     bool checking;
+    struct mm_span *spans; /* on the device, from the first trace on */
     char *description;
 };
+
+/* Takes `record`, and keeps its text in the layer. Returns `status` unless that fails. */
+minimoe_status mm_layer_give_json(minimoe_layer *layer, enum mm_status status, json_t *record,
+                                  const char **json);
 
 #endif

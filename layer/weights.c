@@ -92,7 +92,8 @@ minimoe_status minimoe_weights_set_expert(minimoe_weights *weights, int slot, co
     const struct mm_model *model = &weights->config.model;
     return (minimoe_status)store(
         weights, weights->on_device.routed, slot, minimoe_weights_slots(weights),
-        (struct mm_expert_source){gate, up, down, model->hidden, model->intermediate});
+        (struct mm_expert_source){gate, up, down, model->hidden, model->intermediate,
+                                  model->fp8_experts});
 }
 
 minimoe_status minimoe_weights_set_shared(minimoe_weights *weights, const void *gate,
@@ -101,7 +102,8 @@ minimoe_status minimoe_weights_set_shared(minimoe_weights *weights, const void *
     const struct mm_model *model = &weights->config.model;
     return (minimoe_status)store(
         weights, weights->on_device.shared, 0, model->shared_intermediate > 0,
-        (struct mm_expert_source){gate, up, down, model->hidden, model->shared_intermediate});
+        (struct mm_expert_source){gate, up, down, model->hidden, model->shared_intermediate,
+                                  model->fp8_experts});
 }
 
 static enum mm_status store_router(minimoe_weights *weights, const void *router, const float *bias,

@@ -3,18 +3,38 @@
 #if MM_WITH_CUDA
 #include "base/cuda_check.h"
 
+static cudaLaunchConfig_t configure(const struct mm_launch *launch, mm_stream stream, bool early,
+                                    cudaLaunchAttribute attributes[2])
+{
+    unsigned count = 0;
+    if (early)
+        attributes[count++] =
+            (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                  .val.programmaticStreamSerializationAllowed = 1};
+    if (launch->in_pairs)
+        attributes[count++] = (cudaLaunchAttribute){.id = cudaLaunchAttributeClusterDimension,
+                                                    .val.clusterDim = {2, 1, 1}};
+    return (cudaLaunchConfig_t){.gridDim = {(unsigned)launch->blocks, 1, 1},
+                                .blockDim = {(unsigned)launch->threads, 1, 1},
+                                .dynamicSmemBytes = launch->shared_bytes,
+                                .stream = stream,
+                                .attrs = attributes,
+                                .numAttrs = count};
+}
+
 enum mm_status mm_launch_kernel(const struct mm_launch *launch, mm_stream stream, bool early)
 {
-    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                   .val.programmaticStreamSerializationAllowed = 1};
-    const cudaLaunchConfig_t config = {.gridDim = {(unsigned)launch->blocks, 1, 1},
-                                       .blockDim = {(unsigned)launch->threads, 1, 1},
-                                       .dynamicSmemBytes = launch->shared_bytes,
-                                       .stream = stream,
-                                       .attrs = &overlap,
-                                       .numAttrs = early};
+    cudaLaunchAttribute attributes[2];
+    const cudaLaunchConfig_t config = configure(launch, stream, early, attributes);
     return mm_cuda_status(cudaLaunchKernelExC(&config, launch->kernel, launch->arguments),
                           "a kernel's launch");
+}
+
+enum mm_status mm_launch_most_pairs(const struct mm_launch *launch, int *pairs)
+{
+    cudaLaunchAttribute attributes[2];
+    const cudaLaunchConfig_t config = configure(launch, NULL, false, attributes);
+    return MM_CUDA(cudaOccupancyMaxActiveClusters(pairs, launch->kernel, &config));
 }
 
 #else

@@ -78,6 +78,7 @@ struct mm_launch {
     int threads;
     size_t shared_bytes;
     void **arguments;
+    bool in_pairs; /* as clusters of two blocks, from sm_90 on */
 };
 
 /*

@@ -1,8 +1,9 @@
-/* The experts on the CPU: float32 GEMMs by OpenBLAS, rounded to bfloat16 where the GPU rounds. */
+/* The experts on the CPU: float32 GEMMs by OpenBLAS, rounded where the GPU rounds. */
 #include "dispatch/combine.h"
 #include "dispatch/routes.h"
 #include "kernels/cpu/floats.h"
 #include "kernels/engine.h"
+#include "kernels/fp8_weights.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -14,12 +15,26 @@ static uint64_t matrix_bytes(enum mm_projection projection, int hidden, int inte
     return (uint64_t)hidden * intermediate * sizeof(float) * (projection == MM_UP ? 2 : 1);
 }
 
+/* FP8 weights are kept as the floats that they stand for. */
+static void store_matrix(float *to, struct mm_matrix matrix, bool to_fp8)
+{
+    mm_widen(to, matrix.values, matrix.features * matrix.depth);
+    for (size_t top = 0; to_fp8 && top < matrix.features; top += MM_FP8_GROUP)
+        for (size_t left = 0; left < matrix.depth; left += MM_FP8_GROUP) {
+            const float peak = mm_weight_group_peak(matrix, top, left);
+            const size_t width = MM_MIN(matrix.depth - left, MM_FP8_GROUP);
+            for (size_t row = top; row < MM_MIN(top + MM_FP8_GROUP, matrix.features); row++)
+                mm_round_to_fp8(to + row * matrix.depth + left, width, peak);
+        }
+}
+
 static enum mm_status store(const struct mm_expert_source *source, void *up, void *down)
 {
-    const size_t values = (size_t)source->hidden * source->intermediate;
-    mm_widen(up, source->gate, values);
-    mm_widen((float *)up + values, source->up, values);
-    mm_widen(down, source->down, values);
+    const size_t hidden = source->hidden, inner = source->intermediate;
+    store_matrix(up, (struct mm_matrix){source->gate, inner, hidden}, source->to_fp8);
+    store_matrix((float *)up + hidden * inner, (struct mm_matrix){source->up, inner, hidden},
+                 source->to_fp8);
+    store_matrix(down, (struct mm_matrix){source->down, hidden, inner}, source->to_fp8);
     return MM_OK;
 }
 
@@ -58,19 +73,18 @@ static void run_job(const struct mm_engine *engine, const struct mm_weights *wei
     float *in = engine->state, *out = in + TILE_ROWS * widest_row(work);
 
     for (size_t row = 0; row < job->rows; row++)
-        mm_widen(in + row * operands.depth,
-                 (const mm_bf16 *)(operands.in + (size_t)reads[row] * operands.in_bytes),
-                 operands.depth);
+        (work->fp8_experts ? mm_widen_fp8 : mm_widen)(
+            in + row * operands.depth, operands.in + (size_t)reads[row] * operands.in_bytes,
+            operands.depth);
     mm_project(out, in, (const float *)(matrices.first + job->slot * matrices.bytes_each),
                job->rows, products, operands.depth);
     for (size_t row = 0; row < job->rows; row++) {
         float *values = out + row * products;
-        mm_bf16 *to = (mm_bf16 *)(operands.out + (size_t)writes[row] * operands.out_bytes);
         for (uint32_t feature = 0; job->projection == MM_UP && feature < operands.features;
              feature++)
             values[feature] *= mm_sigmoid(values[feature]) * values[operands.features + feature];
-        for (uint32_t feature = 0; feature < operands.features; feature++)
-            to[feature] = mm_bf16_from_float(values[feature]);
+        (work->fp8_experts && job->projection == MM_UP ? mm_narrow_fp8 : mm_narrow)(
+            operands.out + (size_t)writes[row] * operands.out_bytes, values, operands.features);
     }
 }
 
@@ -80,7 +94,7 @@ static bool run_jobs(const struct mm_engine *engine, const struct mm_weights *we
     const struct mm_link *link = mm_transport_link(engine->transport);
     const struct mm_work *work = &engine->work;
     const uint64_t call = work->call->number;
-    struct mm_schedule schedule = {0, 0};
+    struct mm_schedule schedule = {0};
     struct mm_job job;
     while (!mm_stopped(&link->watch) && mm_next_job(link, work, &schedule, &job)) {
         uint32_t reads[TILE_ROWS], writes[TILE_ROWS];
@@ -88,7 +102,9 @@ static bool run_jobs(const struct mm_engine *engine, const struct mm_weights *we
             mm_job_row(work, &job, row, &reads[row], &writes[row]);
         if (!mm_await_job(link, work, call, &job, reads))
             return false;
+        const uint64_t began = mm_stamp(work);
         run_job(engine, weights, &job, reads, writes);
+        mm_stamp_span(work, job.projection == MM_UP ? MM_GEMM_UP : MM_GEMM_DOWN, began);
         mm_finish_job(work, &job);
         if (!returns || job.is_shared || job.projection == MM_UP)
             continue;
@@ -117,7 +133,7 @@ static enum mm_status run_fused(struct mm_engine *engine, const struct mm_weight
     const uint64_t call = work->call->number;
     const bool computed =
         !mm_stopped(&link->watch) && mm_send_tokens(link->kind, link, work, call, alone) &&
-        mm_plan_and_forward(link, work, call, alone) && run_jobs(engine, weights, work->ranks > 1);
+        mm_receive_tokens(link, work, call, alone) && run_jobs(engine, weights, work->ranks > 1);
     mm_finish_sending(link->kind, link, work, MM_LEG_COMBINE, alone.workers);
     if (computed)
         mm_sum_outputs(link, work, call, alone.workers);

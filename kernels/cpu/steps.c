@@ -39,8 +39,10 @@ static enum mm_status route(const struct mm_engine *engine, const struct mm_weig
 {
     (void)stream;
     const struct mm_routing_job job = mm_routing_job_for(engine, weights, by_model);
-    if (by_model)
+    if (by_model) {
+        mm_stamp_call(&engine->work);
         MM_TRY(compute_logits(&engine->work, weights->router));
+    }
     mm_route_tokens(&job, &engine->work, alone);
     return MM_OK;
 }

@@ -1,82 +1,119 @@
 #include "kernels/cuda/blocks.h"
 
 #include "base/parallel.h"
+#include "kernels/fp8_weights.h"
 
 #include <stdlib.h>
 
-enum { LINE_VALUES = MM_LINE_BYTES / sizeof(mm_bf16), PIECE_VALUES = 8, BLOCKS_A_TASK = 64 };
+enum { PIECE_BYTES = 16, BLOCKS_A_TASK = 16 };
 
 struct packing {
     enum mm_projection projection;
     const mm_bf16 *matrices[2]; /* of the two accumulators */
     size_t features, depth;
+    bool fp8;
     char *blocks;
 };
 
-static size_t job_features(enum mm_projection projection)
+static size_t job_features(const struct packing *packing)
 {
-    return projection == MM_UP ? MM_UP_FEATURES : MM_DOWN_FEATURES;
+    return packing->projection == MM_UP ? MM_UP_FEATURES : MM_DOWN_FEATURES;
 }
 
-static size_t block_count(enum mm_projection projection, size_t features, size_t depth)
+static size_t line_values(const struct packing *packing)
 {
-    return MM_CEIL_DIV(features, job_features(projection)) * MM_CEIL_DIV(depth, LINE_VALUES);
+    return MM_LINE_BYTES / (packing->fp8 ? sizeof(mm_fp8) : sizeof(mm_bf16));
 }
 
-uint64_t mm_blocks_bytes(enum mm_projection projection, int hidden, int intermediate)
+static size_t block_count(const struct packing *packing)
 {
-    const size_t blocks = projection == MM_UP ? block_count(MM_UP, intermediate, hidden)
-                                              : block_count(MM_DOWN, hidden, intermediate);
-    return blocks * MM_BLOCK_BYTES;
+    return MM_CEIL_DIV(packing->features, job_features(packing)) *
+           MM_CEIL_DIV(packing->depth, line_values(packing));
 }
 
-static void pack_block(const struct packing *packing, size_t index)
+static size_t packed_bytes(const struct packing *packing)
 {
-    const size_t steps = MM_CEIL_DIV(packing->depth, LINE_VALUES);
-    const size_t first_feature = index / steps * job_features(packing->projection);
-    const size_t first_value = index % steps * LINE_VALUES;
-    const size_t pieces = MM_MIN(packing->depth - first_value, LINE_VALUES) / PIECE_VALUES;
-    char *block = packing->blocks + index * MM_BLOCK_BYTES;
-    for (uint32_t line = 0; line < MM_BLOCK_LINES; line++) {
-        const uint32_t warp = line / 128 * 4 + line / 16 % 4, accumulator = line / 64 % 2;
-        const size_t feature = first_feature +
-                               mm_thread_feature(packing->projection, warp, line % 8) +
-                               line / 8 % 2 + (packing->projection == MM_UP ? 0 : 2 * accumulator);
-        if (feature >= packing->features)
-            continue;
-        const mm_bf16 *from =
-            packing->matrices[accumulator] + feature * packing->depth + first_value;
-        for (uint32_t piece = 0; piece < pieces; piece++)
-            memcpy(block + mm_swizzled(line, piece), from + (size_t)piece * PIECE_VALUES,
-                   PIECE_VALUES * sizeof *from);
+    const size_t scale_bytes = packing->fp8 ? sizeof(struct mm_block_scales) : 0;
+    return MM_ROUND_UP(block_count(packing) * (MM_BLOCK_BYTES + scale_bytes), 1024);
+}
+
+static struct packing packing_of(enum mm_projection projection,
+                                 const struct mm_expert_source *source)
+{
+    const size_t hidden = source->hidden, inner = source->intermediate;
+    if (projection == MM_UP)
+        return (struct packing){MM_UP, {source->gate, source->up}, inner, hidden, source->to_fp8,
+                                NULL};
+    return (struct packing){MM_DOWN, {source->down, source->down}, hidden, inner, source->to_fp8,
+                            NULL};
+}
+
+uint64_t mm_blocks_bytes(enum mm_projection projection, int hidden, int intermediate, bool fp8)
+{
+    const struct mm_expert_source shape = {NULL, NULL, NULL, hidden, intermediate, fp8};
+    const struct packing packing = packing_of(projection, &shape);
+    return packed_bytes(&packing);
+}
+
+/* A `peak` of 0 keeps bfloat16. */
+static void pack_line(char *block, uint32_t line, const mm_bf16 *values, size_t count, float peak)
+{
+    mm_fp8 narrowed[MM_LINE_BYTES];
+    const bool narrows = peak != 0;
+    for (size_t index = 0; narrows && index < count; index++)
+        narrowed[index] = mm_fp8_in_group(mm_bf16_to_float(values[index]), peak);
+    const char *from = narrows ? (const char *)narrowed : (const char *)values;
+    const size_t bytes = count * (narrows ? sizeof *narrowed : sizeof *values);
+    for (uint32_t piece = 0; piece < bytes / PIECE_BYTES; piece++)
+        memcpy(block + mm_swizzled(line, piece), from + (size_t)piece * PIECE_BYTES, PIECE_BYTES);
+}
+
+/* Each run of lines lies within one FP8 group of one matrix. */
+static void pack_run(const struct packing *packing, size_t block, uint32_t run)
+{
+    const size_t steps = MM_CEIL_DIV(packing->depth, line_values(packing));
+    const size_t top = block / steps * job_features(packing);
+    const size_t left = block % steps * line_values(packing);
+    const struct mm_matrix matrix = {packing->matrices[run % 2], packing->features, packing->depth};
+    const bool is_up = packing->projection == MM_UP;
+    float peak = 0;
+    if (packing->fp8) {
+        struct mm_block_scales *scales =
+            (struct mm_block_scales *)(packing->blocks + block_count(packing) * MM_BLOCK_BYTES);
+        peak = mm_weight_group_peak(matrix, top + (is_up ? 0 : run / 2 * MM_FP8_GROUP), left);
+        scales[block].of_run[run] = mm_fp8_scale(peak);
+    }
+    for (uint32_t line = 0; line < MM_RUN_LINES; line++) {
+        const size_t feature =
+            top + mm_thread_feature(packing->projection, run / 2 * 4 + line / 16, line % 8) +
+            line / 8 % 2 + (is_up ? 0 : run % 2 * 2);
+        if (feature < matrix.features)
+            pack_line(packing->blocks + block * MM_BLOCK_BYTES, run * MM_RUN_LINES + line,
+                      matrix.values + feature * matrix.depth + left,
+                      MM_MIN(matrix.depth - left, line_values(packing)), peak);
     }
 }
 
 static void pack_blocks(void *packing, size_t begin, size_t end)
 {
-    for (size_t index = begin; index < end; index++)
-        pack_block(packing, index);
+    for (size_t block = begin; block < end; block++)
+        for (uint32_t run = 0; run < MM_BLOCK_LINES / MM_RUN_LINES; run++)
+            pack_run(packing, block, run);
 }
 
 static enum mm_status upload(struct packing packing, void *to)
 {
-    const size_t blocks = block_count(packing.projection, packing.features, packing.depth);
-    packing.blocks = calloc(blocks, MM_BLOCK_BYTES);
-    if (!packing.blocks)
-        return mm_fail(MM_UNAVAILABLE, "there are not %zu bytes of memory to lay out an expert in",
-                       blocks * MM_BLOCK_BYTES);
-    mm_parallel_for(blocks, BLOCKS_A_TASK, pack_blocks, &packing);
-    const enum mm_status status = mm_device_copy((struct mm_device){MM_DEVICE_CUDA, 0}, to,
-                                                 packing.blocks, blocks * MM_BLOCK_BYTES);
+    const size_t bytes = packed_bytes(&packing);
+    MM_TRY(mm_cpu_alloc(bytes, (void **)&packing.blocks));
+    mm_parallel_for(block_count(&packing), BLOCKS_A_TASK, pack_blocks, &packing);
+    const enum mm_status status =
+        mm_device_copy((struct mm_device){MM_DEVICE_CUDA, 0}, to, packing.blocks, bytes);
     free(packing.blocks);
     return status;
 }
 
 enum mm_status mm_blocks_store(const struct mm_expert_source *source, void *up, void *down)
 {
-    const size_t hidden = source->hidden, intermediate = source->intermediate;
-    MM_TRY(upload((struct packing){MM_UP, {source->gate, source->up}, intermediate, hidden, NULL},
-                  up));
-    return upload(
-        (struct packing){MM_DOWN, {source->down, source->down}, hidden, intermediate, NULL}, down);
+    MM_TRY(upload(packing_of(MM_UP, source), up));
+    return upload(packing_of(MM_DOWN, source), down);
 }

@@ -5,6 +5,7 @@
  * A block has 256 lines of 128 bytes, swizzled as wgmma expects. Its four runs of 64 lines are the
  * two accumulators of each of two warpgroups. Features are dealt to lines so that a thread ends up
  * with neighbours: up jobs give it two features of both gate and up, down jobs four features.
+ * An FP8 matrix has the scales of its blocks behind the last one.
  */
 #ifndef MM_KERNELS_CUDA_BLOCKS_H
 #define MM_KERNELS_CUDA_BLOCKS_H
@@ -15,10 +16,15 @@ MM_BEGIN_C
 
 enum {
     MM_LINE_BYTES = 128,
-    MM_BLOCK_LINES = 256,
+    MM_RUN_LINES = 64,
+    MM_BLOCK_LINES = 4 * MM_RUN_LINES,
     MM_BLOCK_BYTES = MM_BLOCK_LINES * MM_LINE_BYTES,
     MM_UP_FEATURES = MM_BLOCK_LINES / 2,
     MM_DOWN_FEATURES = MM_BLOCK_LINES,
+};
+
+struct mm_block_scales {
+    alignas(16) float of_run[4];
 };
 
 /* Where the 16-byte `piece` of a line lies. */
@@ -34,7 +40,7 @@ MM_ANYWHERE uint32_t mm_thread_feature(enum mm_projection projection, uint32_t w
     return (warp * 8 + row) * (projection == MM_UP ? 2 : 4);
 }
 
-uint64_t mm_blocks_bytes(enum mm_projection projection, int hidden, int intermediate);
+uint64_t mm_blocks_bytes(enum mm_projection projection, int hidden, int intermediate, bool fp8);
 enum mm_status mm_blocks_store(const struct mm_expert_source *source, void *up, void *down);
 
 MM_END_C

@@ -19,26 +19,52 @@ enum {
 
 /* The sender and the planner come here during the GEMMs; the math warps join when those end. */
 template <enum mm_link_kind KIND>
-MM_WORKER void run_combine(const struct mm_link *link, const struct mm_work *work, bool running)
+MM_WORKER void run_combine(const struct mm_link *link, const struct mm_work *work, bool running,
+                           bool returns)
 {
     const uint64_t call = work->call->number;
     const uint32_t workers = gridDim.x * COMBINING_WARPS;
-    running = running && mm_return_results(KIND, link, work, call);
+    running = running && (!returns || mm_return_results(KIND, link, work, call));
     mm_finish_sending(KIND, link, work, MM_LEG_COMBINE, workers);
     if (running)
         mm_sum_outputs(link, work, call, workers);
 }
 
+MM_WORKER bool run_planner(const struct mm_link *link, const struct mm_work *work)
+{
+    const uint64_t call = work->call->number, began = mm_stamp(work);
+    const struct mm_team team = {blockIdx.x, gridDim.x};
+    if (!mm_receive_tokens(link, work, call, team) ||
+        (work->spans && !mm_await_all_tokens(link, work, call, team))) /* to stamp their arrival */
+        return false;
+    mm_stamp_span(work, MM_RECEIVING, began);
+    return true;
+}
+
 /* Sending has warps of its own, so that it never stands behind a wait for arrivals. */
 template <enum mm_link_kind KIND>
-MM_WORKER bool run_dispatch(const struct mm_link *link, const struct mm_work *work, uint32_t warp)
+MM_WORKER void run_sender_or_planner(const struct mm_link *link, const struct mm_work *work,
+                                     uint32_t warp)
 {
-    const uint64_t call = work->call->number;
-    const struct mm_team team = {blockIdx.x, gridDim.x};
-    if (!mm_all_lanes(!mm_stopped(&link->watch)))
-        return false;
-    return warp == SENDER_WARP ? mm_send_tokens(KIND, link, work, call, team)
-                               : mm_plan_and_forward(link, work, call, team);
+    const bool sends = work->comm_blocks == 0;
+    bool running = mm_all_lanes(!mm_stopped(&link->watch));
+    if (running && warp == PLANNER_WARP)
+        running = run_planner(link, work);
+    else if (running && sends)
+        running = mm_send_tokens(KIND, link, work, work->call->number, {blockIdx.x, gridDim.x});
+    run_combine<KIND>(link, work, running, sends || blockIdx.x < work->comm_blocks);
+}
+
+/* A block that is given to communication has no jobs, so its math warps get here at once. */
+template <enum mm_link_kind KIND>
+MM_WORKER void run_after_math(const struct mm_link *link, const struct mm_work *work, uint32_t warp)
+{
+    const struct mm_team team = {warp * work->comm_blocks + blockIdx.x,
+                                 MATH_WARPS * work->comm_blocks};
+    bool running = mm_all_lanes(!mm_stopped(&link->watch));
+    if (running && blockIdx.x < work->comm_blocks)
+        running = mm_send_tokens(KIND, link, work, work->call->number, team);
+    run_combine<KIND>(link, work, running, true);
 }
 
 template <enum mm_link_kind KIND, bool FUSED>
@@ -49,19 +75,20 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 {
     extern __shared__ __align__(1024) char shared_memory[];
     struct pipeline *pipe = (struct pipeline *)shared_memory;
-    const uint32_t warp = __shfl_sync(MM_ALL_LANES, threadIdx.x / MM_LANES, 0);
+    const uint32_t warp = uniform(threadIdx.x / MM_LANES);
     if (threadIdx.x == 0)
         pipeline_init(pipe);
     __syncthreads();
+    sync_with_partner();
 
     if (warp < FIRST_LOADER_WARP) {
         set_registers<MATH_REGISTERS>();
         run_math(pipe, warp);
         if (FUSED)
-            run_combine<KIND>(&link, &work, mm_all_lanes(!mm_stopped(&link.watch)));
+            run_after_math<KIND>(&link, &work, warp);
     } else if (warp < SCHEDULER_WARP) {
         set_registers<LOADER_REGISTERS>();
-        run_loader(pipe, threadIdx.x % LOADER_THREADS);
+        run_loader(pipe, warp - FIRST_LOADER_WARP);
     } else {
         set_registers<SERVICE_REGISTERS>();
         if (warp == SCHEDULER_WARP)
@@ -69,8 +96,9 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         else if (warp == REPORTER_WARP)
             run_reporter(pipe, &work);
         else if (FUSED)
-            run_combine<KIND>(&link, &work, run_dispatch<KIND>(&link, &work, warp));
+            run_sender_or_planner<KIND>(&link, &work, warp);
     }
+    sync_with_partner();
 }
 
 #endif

@@ -1,11 +1,24 @@
-/* What Hopper adds to the pipeline: weights by TMA, and registers moved to the warps that multiply.
+/*
+ * What Hopper adds to the pipeline: weights by TMA, registers moved to the warps that multiply, and
+ * wgmma. Weights are its 64-row side and tokens its width, so a tile is as wide as its expert has
+ * rows, to the next 8.
  */
 #ifndef MM_KERNELS_CUDA_HOPPER_CUH
 #define MM_KERNELS_CUDA_HOPPER_CUH
 
 #include "kernels/cuda/pipeline.cuh"
+#include "kernels/cuda/wgmma.cuh"
 
-enum { MATH_REGISTERS = 192, LOADER_REGISTERS = 48, SERVICE_REGISTERS = 80 };
+#ifndef X_MATH
+#define X_MATH 192
+#define X_LOAD 48
+#endif
+enum {
+    MATH_REGISTERS = X_MATH,
+    LOADER_REGISTERS = X_LOAD,
+    SERVICE_REGISTERS = 512 - 2 * X_MATH - X_LOAD
+};
+enum { CAN_PAIR = true };
 static_assert((2 * MATH_REGISTERS + LOADER_REGISTERS + SERVICE_REGISTERS) * WARPGROUP_THREADS <=
                   65536,
               "the four warpgroups share one SM's registers");
@@ -24,22 +37,80 @@ MM_WORKER void fence_async_proxy(void)
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/* True in one lane. Unlike a test of the lane, it lets TMA take its operands as uniform. */
+MM_WORKER bool is_elected(void)
+{
+    uint32_t elected;
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }"
+                 : "=r"(elected));
+    return elected;
+}
+
 /* Weights that only this job reads should not push the tokens out of L2. */
 MM_WORKER void load_weights(struct stage *stage, uint64_t *full, const char *from, bool reused,
-                            uint32_t loader)
+                            uint32_t warp)
 {
-    if (loader != 0)
+    if (warp != 0 || !is_elected())
         return;
     uint64_t policy;
     if (reused)
         asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
     else
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    asm volatile("mbarrier.expect_tx.shared.b64 [%2], %3;\n"
-                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                 "[%0], [%1], %3, [%2], %4;" ::"r"(shared_address(stage->weights)),
-                 "l"(from), "r"(shared_address(full)), "n"((int)MM_BLOCK_BYTES), "l"(policy)
+    const uint32_t to = shared_address(stage->weights), barrier = shared_address(full);
+    asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(barrier), "n"((int)MM_BLOCK_BYTES)
                  : "memory");
+#define MM_BULK_COPY "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    if (cluster_blocks() == 1) {
+        asm volatile(MM_BULK_COPY ".L2::cache_hint [%0], [%1], %3, [%2], %4;" ::"r"(to), "l"(from),
+                     "r"(barrier), "n"((int)MM_BLOCK_BYTES), "l"(policy)
+                     : "memory");
+        return;
+    }
+    /* Each block of a pair reads half, for both. */
+    const uint32_t half = cluster_place() * (MM_BLOCK_BYTES / 2);
+    asm volatile(MM_BULK_COPY
+                 ".multicast::cluster.L2::cache_hint [%0], [%1], %3, [%2], 3, %4;" ::"r"(to + half),
+                 "l"(from + half), "r"(barrier), "n"(MM_BLOCK_BYTES / 2), "l"(policy)
+                 : "memory");
+#undef MM_BULK_COPY
+}
+
+struct descriptors {
+    uint64_t weights[2]; /* of the warpgroup's two accumulators */
+    uint64_t tokens;
+};
+
+MM_WORKER struct descriptors await_stage(struct pipeline *pipe, struct ring_place place,
+                                         uint32_t warp, bool waits = true)
+{
+    constexpr uint32_t RUN_BYTES = MM_RUN_LINES * MM_LINE_BYTES;
+    const struct stage *stage = &pipe->stages[place.slot];
+    const uint64_t weights =
+        wgmma_descriptor(shared_address(stage->weights) + warp / 4 * 2 * RUN_BYTES);
+    if (waits) {
+        barrier_wait(&pipe->stage_full[place.slot], place.lap);
+        fence_async_proxy(); /* the loaders' token copies, before wgmma reads them */
+    }
+    return {{weights, weights + RUN_BYTES / 16}, wgmma_descriptor(shared_address(stage->tokens))};
+}
+
+template <int WIDTH>
+MM_WORKER void multiply_width(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
+                              uint32_t warp, float sums[2][ACCUMULATORS]);
+
+MM_WORKER void multiply(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
+                        uint32_t rows, uint32_t warp, float sums[2][ACCUMULATORS])
+{
+    switch (MM_CEIL_DIV(MM_MAX(rows, 1), MM_TILE_ROW_UNIT)) {
+#define MM_WIDTH_CASE(width)                                                          \
+    case (width) / MM_TILE_ROW_UNIT:                                                  \
+        if ((width) <= TILE_ROWS)                                                     \
+            multiply_width<MM_MIN(width, TILE_ROWS)>(pipe, place, steps, warp, sums); \
+        break;
+        MM_FOR_EACH_WIDTH(MM_WIDTH_CASE)
+#undef MM_WIDTH_CASE
+    }
 }
 
 #endif

@@ -6,16 +6,52 @@
 #include "kernels/cuda/fused.cuh"
 #include "transport/launch.h"
 
-static const void *kernel_for(const struct mm_engine *engine, bool fused)
+static const void *kernel_for(const struct mm_engine *engine)
 {
     const enum mm_link_kind kind = mm_transport_link(engine->transport)->kind;
-    if (!fused)
+#ifndef X_FAST
+    if (!engine->fused)
         return (const void *)moe_layer<MM_LINK_P2P, false>;
     if (kind == MM_LINK_GDA)
         return (const void *)moe_layer<MM_LINK_GDA, true>;
     if (kind == MM_LINK_PROXY)
         return (const void *)moe_layer<MM_LINK_PROXY, true>;
+#endif
     return (const void *)moe_layer<MM_LINK_P2P, true>;
+}
+
+/*
+ * Two blocks that share a tile read its weights from L2 once, which pays when an expert has rows
+ * for both. A software NIC's block may take one SM of any pair, and all pairs must still fit.
+ */
+static enum mm_status choose_pairs(struct mm_engine *engine)
+{
+    struct mm_work *work = &engine->work;
+    const struct mm_transport_place place = mm_transport_place(engine->transport);
+    int paired_blocks = 0;
+    if (CAN_PAIR && work->expected_rows > TILE_ROWS && work->comm_blocks % 2 == 0) {
+        const struct mm_launch launch = {kernel_for(engine),      2,    BLOCK_THREADS,
+                                         sizeof(struct pipeline), NULL, true};
+        int pairs;
+        MM_TRY(mm_launch_most_pairs(&launch, &pairs));
+        paired_blocks = 2 * MM_MIN(engine->blocks / 2, pairs / place.gpu_ranks - place.nic_sms);
+    }
+    const bool pays =
+        32 * paired_blocks >= 31 * engine->blocks && paired_blocks > (int)work->comm_blocks;
+    if (pays)
+        engine->blocks = paired_blocks;
+    mm_layout_share_jobs(work, TILE_ROWS, engine->blocks, pays ? 2 : 1);
+    return MM_OK;
+}
+
+static enum mm_status note_use(struct mm_engine *engine)
+{
+    struct cudaFuncAttributes attributes;
+    MM_TRY_CUDA(cudaFuncGetAttributes(&attributes, kernel_for(engine)));
+    engine->use.registers = attributes.numRegs;
+    engine->use.spill_bytes = (int)attributes.localSizeBytes;
+    return MM_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+        &engine->use.blocks_per_sm, kernel_for(engine), BLOCK_THREADS, sizeof(struct pipeline)));
 }
 
 static enum mm_status open_experts(struct mm_engine *engine)
@@ -28,46 +64,39 @@ static enum mm_status open_experts(struct mm_engine *engine)
                        "this kernel needs %zu bytes of shared memory a block and the GPU has %d; "
                        "use the cublas kernel",
                        sizeof(struct pipeline), limit);
-    for (int fused = 0; fused < 2; fused++)
-        MM_TRY_CUDA(cudaFuncSetAttribute(kernel_for(engine, fused),
-                                         cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                         sizeof(struct pipeline)));
-    return MM_OK;
+    MM_TRY_CUDA(cudaFuncSetAttribute(
+        kernel_for(engine), cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(struct pipeline)));
+    MM_TRY(note_use(engine));
+    return choose_pairs(engine);
 }
 
 static enum mm_status launch_layer(struct mm_engine *engine, const struct mm_weights *weights,
-                                   bool fused, mm_stream stream)
+                                   mm_stream stream)
 {
     void *arguments[] = {(void *)mm_transport_link(engine->transport), &engine->work,
                          (void *)weights};
-    const struct mm_launch launch = {kernel_for(engine, fused), engine->blocks, BLOCK_THREADS,
-                                     sizeof(struct pipeline), arguments};
-    return fused ? mm_transport_launch(engine->transport, &launch, stream)
-                 : mm_launch_kernel(&launch, stream, false);
+    const struct mm_launch launch = {kernel_for(engine), engine->blocks,
+                                     BLOCK_THREADS,      sizeof(struct pipeline),
+                                     arguments,          engine->work.job_blocks == 2};
+    return engine->fused ? mm_transport_launch(engine->transport, &launch, stream)
+                         : mm_launch_kernel(&launch, stream, false);
 }
 
-static enum mm_status compute(struct mm_engine *engine, const struct mm_weights *weights,
-                              mm_stream stream)
+static uint64_t matrix_bytes(enum mm_projection projection, int hidden, int intermediate)
 {
-    return launch_layer(engine, weights, false, stream);
-}
-
-static enum mm_status run_fused(struct mm_engine *engine, const struct mm_weights *weights,
-                                mm_stream stream)
-{
-    return launch_layer(engine, weights, true, stream);
+    return mm_blocks_bytes(projection, hidden, intermediate, SCALED);
 }
 
 const struct mm_expert_ops MM_EXPERT_OPS = {
     .name = MM_MAIN_LOOP,
     .tiling = {TILE_ROWS, {MM_UP_FEATURES, MM_DOWN_FEATURES}, 1, false},
     .uses_host = false,
-    .matrix_bytes = mm_blocks_bytes,
+    .matrix_bytes = matrix_bytes,
     .store = mm_blocks_store,
     .open = open_experts,
     .close = NULL,
-    .compute = compute,
-    .run_fused = run_fused,
+    .compute = launch_layer,
+    .run_fused = launch_layer,
 };
 
 #endif

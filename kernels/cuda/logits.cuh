@@ -2,7 +2,7 @@
 #ifndef MM_KERNELS_CUDA_LOGITS_CUH
 #define MM_KERNELS_CUDA_LOGITS_CUH
 
-#include "dispatch/work.h"
+#include "dispatch/stamps.h"
 #include "kernels/cuda/ptx.cuh"
 
 enum { LOGIT_WARPS = 8, LOGIT_EXPERTS = 32 };
@@ -31,6 +31,8 @@ static __global__ void __launch_bounds__(LOGIT_WARPS *MM_LANES)
     const uint32_t first_token = blockIdx.x / expert_blocks * TOKENS;
     const uint32_t first_expert = blockIdx.x % expert_blocks * LOGIT_EXPERTS;
     float sums[TOKENS / 16][LOGIT_EXPERTS / 8][4] = {};
+    if (blockIdx.x == 0 && warp == 0)
+        mm_stamp_call(&work);
 
 #pragma unroll(64 / TOKENS)
     for (uint32_t base = warp * 32; base < work.hidden; base += LOGIT_WARPS * 32) {
@@ -60,8 +62,8 @@ static __global__ void __launch_bounds__(LOGIT_WARPS *MM_LANES)
 
     for (uint32_t turn = 0; turn < LOGIT_WARPS; turn++) {
         MM_UNROLL
-        for (uint32_t held = 0; warp == turn && held < TOKENS; held++) {
-            const uint32_t tile = held / 16, part = held / 4 % 4, corner = held % 4;
+        for (uint32_t sum = 0; warp == turn && sum < TOKENS; sum++) {
+            const uint32_t tile = sum / 16, part = sum / 4 % 4, corner = sum % 4;
             float *total =
                 &totals[tile * 16 + corner / 2 * 8 + row][part * 8 + quad * 2 + corner % 2];
             *total = sums[tile][part][corner] + (turn ? *total : 0);

@@ -2,7 +2,7 @@
  * The main loop for every GPU from sm_80: mma.sync on the same blocks, into the same accumulator
  * layout. Its sizes fit an A100's shared memory, and 128 registers for every warp.
  */
-enum { TILE_ROWS = 80, STAGES = 3 };
+enum { TILE_ROWS = 80, STAGES = 3, VALUE_BYTES = 2, CAN_PAIR = false };
 
 #include "kernels/cuda/pipeline.cuh"
 
@@ -16,9 +16,9 @@ MM_WORKER void fence_async_proxy(void)
 {
 }
 
-MM_WORKER void load_weights(struct stage *stage, uint64_t *, const char *from, bool,
-                            uint32_t loader)
+MM_WORKER void load_weights(struct stage *stage, uint64_t *, const char *from, bool, uint32_t warp)
 {
+    const uint32_t loader = warp * MM_LANES + mm_lane();
     MM_UNROLL
     for (uint32_t offset = 0; offset < MM_BLOCK_BYTES; offset += 16 * LOADER_THREADS)
         copy_16_async(shared_address(stage->weights) + offset + 16 * loader,
@@ -71,7 +71,7 @@ MM_WORKER void multiply(struct pipeline *pipe, struct ring_place *place, uint32_
     for (uint32_t step = 0; step < steps; step++) {
         barrier_wait(&pipe->stage_full[place->slot], place->lap);
         multiply_stage(&pipe->stages[place->slot], rows, warp, sums);
-        barrier_arrive_as_warp(&pipe->stage_empty[place->slot]);
+        release_stage(pipe, *place);
         ring_advance(place, STAGES);
     }
 }

@@ -9,6 +9,12 @@ MM_WORKER uint32_t shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
+/* Tells the compiler that all lanes agree, so that the value can live in a uniform register. */
+MM_WORKER uint32_t uniform(uint32_t value)
+{
+    return mm_from_lane(value, 0);
+}
+
 MM_WORKER void barrier_init(uint64_t *barrier, uint32_t arrivals)
 {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
@@ -31,7 +37,7 @@ MM_WORKER void barrier_arrive_as_warp(uint64_t *barrier)
 #define MM_BARRIER_POLL "mbarrier.test_wait"
 #endif
 
-/* Needs no deadline: these barriers join the warps of one block, and only the scheduler looks out.
+/* Needs no deadline: these barriers join warps that have work, and only the scheduler looks out.
  */
 MM_WORKER void barrier_wait(uint64_t *barrier, uint32_t parity)
 {
@@ -47,6 +53,12 @@ MM_WORKER void copy_16_async(uint32_t to, const void *from, uint32_t bytes)
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
                  : "memory");
+}
+
+/* This one goes through L1. */
+MM_WORKER void copy_4_async(uint32_t to, const void *from)
+{
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
 /* Counts as this thread's arrival, once its copies so far have landed. */

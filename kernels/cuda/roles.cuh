@@ -8,6 +8,8 @@
 #define MM_KERNELS_CUDA_ROLES_CUH
 
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/epilogue_fp8.cuh"
+#include "kernels/cuda/scheduler.cuh"
 
 /* Steps left to load when the next job is claimed. Any sooner, and it could wait in a busy block.
  */
@@ -17,125 +19,121 @@ MM_WORKER void pipeline_init(struct pipeline *pipe)
 {
     for (int stage = 0; stage < STAGES; stage++) {
         barrier_init(&pipe->stage_full[stage], LOADER_THREADS);
-        barrier_init(&pipe->stage_empty[stage], MATH_WARPS);
+        barrier_init(&pipe->stage_empty[stage], MATH_WARPS * cluster_blocks());
     }
     for (int order = 0; order < ORDERS; order++) {
         barrier_init(&pipe->order_ready[order], 1);
         barrier_init(&pipe->order_computed[order], MATH_WARPS);
-        barrier_init(&pipe->order_free[order], 1);
+        barrier_init(&pipe->order_free[order], cluster_blocks());
     }
     barrier_init(&pipe->nearly_loaded, 1);
     fence_async_proxy(); /* the barriers' first state, before TMA counts on them */
 }
 
-MM_WORKER void write_order(const struct mm_work *work, const struct mm_weights *weights,
-                           const struct mm_job *job, struct order *order)
+/* The scale that one loader copies at each step: a row's, or one of the weights' four. */
+struct scale_copy {
+    const char *from;
+    uint32_t stride; /* 0 for a loader that copies none */
+    uint32_t to;     /* within struct scales */
+};
+
+MM_WORKER struct scale_copy plan_scale_copy(const struct order *order, uint32_t loader)
 {
-    for (uint32_t row = mm_lane(); row < MM_ROUND_UP(job->rows, MM_TILE_ROW_UNIT);
-         row += MM_LANES) {
-        order->writes[row] = MM_NO_ROW;
-        if (row < job->rows)
-            mm_job_row(work, job, row, &order->reads[row], &order->writes[row]);
-    }
-    if (mm_lane() != 0)
-        return;
-    const struct mm_matrices *matrices =
-        &(job->is_shared ? weights->shared : weights->routed)[job->projection];
-    order->job = *job;
-    order->operands = mm_job_operands(work, job);
-    order->steps = MM_CEIL_DIV(order->operands.depth * (uint32_t)sizeof(mm_bf16), MM_LINE_BYTES);
-    order->weights = matrices->first + job->slot * matrices->bytes_each +
-                     (uint64_t)job->column * order->steps * MM_BLOCK_BYTES;
+    static_assert(!SCALED || TILE_ROWS + 4 <= LOADER_THREADS, "a loader copies one scale");
+    const uint32_t run = LOADER_THREADS - 1 - loader;
+    const struct mm_operands *operands = &order->operands;
+    if (SCALED && run < 4)
+        return {(const char *)&order->weight_scales->of_run[run], sizeof(struct mm_block_scales),
+                (uint32_t)(offsetof(struct scales, weights) + run * sizeof(float))};
+    if (SCALED && loader < order->job.rows)
+        return {operands->in + (uint64_t)order->reads[loader] * operands->in_bytes +
+                    operands->depth,
+                sizeof(float),
+                (uint32_t)(offsetof(struct scales, tokens) + scale_place(loader) * sizeof(float))};
+    return {NULL, 0, 0};
 }
 
-MM_WORKER void run_scheduler(struct pipeline *pipe, const struct mm_link *link,
-                             const struct mm_work *work, const struct mm_weights *weights)
-{
-    const uint64_t call = work->call->number;
-    struct mm_schedule schedule = {0, 0};
-    struct ring_place place = {0, 0};
-    bool running = mm_all_lanes(!mm_stopped(&link->watch));
-    for (uint32_t given = 0;; given++) {
-        struct order *order = &pipe->orders[place.slot];
-        struct mm_job job;
-        barrier_wait(&pipe->order_free[place.slot], place.lap ^ 1);
-        running = running && mm_next_job(link, work, &schedule, &job);
-        if (running) {
-            write_order(work, weights, &job, order);
-            running = mm_await_job(link, work, call, &job, order->reads);
-        }
-        if (!running && mm_lane() == 0)
-            order->job.rows = 0;
-        barrier_arrive_as_warp(&pipe->order_ready[place.slot]);
-        if (!running)
-            return;
-        ring_advance(&place, ORDERS);
-        barrier_wait(&pipe->nearly_loaded, given % 2);
-    }
-}
-
-/* Gathers the tile's rows from wherever they lie, so no sorted copy of the tokens is ever made. */
+/*
+ * Gathers the tile's rows from wherever they lie, so no sorted copy of the tokens is ever made. A
+ * step must issue faster than it multiplies, so all that it needs is fetched ahead of the loop.
+ */
 MM_WORKER void load_order(struct pipeline *pipe, struct ring_place *place,
-                          const struct order *order, uint32_t loader)
+                          const struct order *order, uint32_t warp)
 {
-    constexpr uint32_t LINES_A_PASS = LOADER_THREADS / 8, PASSES = TILE_ROWS / LINES_A_PASS;
-    const uint32_t line = loader / 8, piece = loader % 8;
+    constexpr uint32_t LINES_A_PASS = LOADER_THREADS / 8,
+                       PASSES = MM_CEIL_DIV(TILE_ROWS, LINES_A_PASS);
+    const uint32_t loader = warp * MM_LANES + mm_lane(), line = loader / 8, piece = loader % 8;
     const uint32_t passes = (order->job.rows + LINES_A_PASS - 1 - line) / LINES_A_PASS;
-    const uint32_t row_bytes = order->operands.in_bytes, steps = order->steps;
-    const uint32_t depth_bytes = order->operands.depth * (uint32_t)sizeof(mm_bf16);
-    uint32_t rows[PASSES];
+    const uint32_t row_bytes = uniform(order->operands.in_bytes), steps = uniform(order->steps);
+    const uint32_t steps_inside =
+        (order->operands.depth * VALUE_BYTES - piece * 16 + MM_LINE_BYTES - 1) / MM_LINE_BYTES;
+    const uint32_t in_stage = mm_swizzled(line, piece);
+    const bool weights_reused = uniform(order->job.weights_reused);
+    const char *weights = (const char *)mm_from_lane64((uint64_t)order->weights, 0);
+    const char *in = order->operands.in + (steps_inside ? piece * 16 : 0);
+    struct scale_copy scale = plan_scale_copy(order, loader);
+    const char *rows[PASSES];
     MM_UNROLL
     for (uint32_t pass = 0; pass < PASSES; pass++)
-        rows[pass] = order->reads[pass * LINES_A_PASS + line];
+        rows[pass] =
+            in +
+            (uint64_t)order->reads[MM_MIN(pass * LINES_A_PASS + line, TILE_ROWS - 1)] * row_bytes;
 
     MM_NO_UNROLL
     for (uint32_t step = 0; step < steps; step++) {
         struct stage *stage = &pipe->stages[place->slot];
-        const uint32_t offset = step * MM_LINE_BYTES + piece * 16;
-        const bool inside = offset < depth_bytes;
-        const char *in = order->operands.in + (inside ? offset : 0);
-        const uint32_t to = shared_address(stage->tokens) + mm_swizzled(line, piece);
-        if (loader < MM_LANES && step == MM_MAX(steps, (uint32_t)CLAIM_LEAD) - CLAIM_LEAD)
+        const uint32_t to = shared_address(stage->tokens) + in_stage;
+        if (warp == 1 && step == MM_MAX(steps, (uint32_t)CLAIM_LEAD) - CLAIM_LEAD)
             barrier_arrive_as_warp(&pipe->nearly_loaded);
         barrier_wait(&pipe->stage_empty[place->slot], place->lap ^ 1);
-        load_weights(stage, &pipe->stage_full[place->slot],
-                     order->weights + (uint64_t)step * MM_BLOCK_BYTES, order->job.weights_reused,
-                     loader);
+        load_weights(stage, &pipe->stage_full[place->slot], weights, weights_reused, warp);
         MM_UNROLL
         for (uint32_t pass = 0; pass < PASSES; pass++)
             if (pass < passes)
-                copy_16_async(to + pass * LINES_A_PASS * MM_LINE_BYTES,
-                              in + (uint64_t)rows[pass] * row_bytes, inside ? 16 : 0);
+                copy_16_async(to + pass * LINES_A_PASS * MM_LINE_BYTES, rows[pass],
+                              step < steps_inside ? 16 : 0);
+#ifdef X_NOSCALE
+        if (0)
+#endif
+            if (SCALED && scale.stride)
+                copy_4_async(shared_address(&pipe->scales[place->lap][place->slot]) + scale.to,
+                             scale.from);
         barrier_arrive_after_copies(&pipe->stage_full[place->slot]);
+        weights += MM_BLOCK_BYTES;
+        MM_UNROLL
+        for (uint32_t pass = 0; pass < PASSES; pass++)
+            rows[pass] += step + 1 < steps_inside ? MM_LINE_BYTES : 0;
+        scale.from += scale.stride;
         ring_advance(place, STAGES);
     }
 }
 
 /* The order at `place`, or NULL when the block's work is over. */
-MM_WORKER const struct order *await_order(struct pipeline *pipe, struct ring_place place)
+MM_WORKER struct order *await_order(struct pipeline *pipe, struct ring_place place)
 {
-    barrier_wait(&pipe->order_ready[place.slot], place.lap);
-    return pipe->orders[place.slot].job.rows ? &pipe->orders[place.slot] : NULL;
+    barrier_wait_for_published(&pipe->order_ready[place.slot], place.lap);
+    return uniform(pipe->orders[place.slot].steps) ? &pipe->orders[place.slot] : NULL;
 }
 
-MM_WORKER void run_loader(struct pipeline *pipe, uint32_t loader)
+MM_WORKER void run_loader(struct pipeline *pipe, uint32_t warp)
 {
     struct ring_place place = {0, 0}, stage = {0, 0};
     for (const struct order *order; (order = await_order(pipe, place));
          ring_advance(&place, ORDERS))
-        load_order(pipe, &stage, order, loader);
+        load_order(pipe, &stage, order, warp);
     wait_for_copies();
 }
 
 MM_WORKER void run_math(struct pipeline *pipe, uint32_t warp)
 {
     struct ring_place place = {0, 0}, stage = {0, 0};
-    for (const struct order *order; (order = await_order(pipe, place));
-         ring_advance(&place, ORDERS)) {
+    for (struct order *order; (order = await_order(pipe, place)); ring_advance(&place, ORDERS)) {
         float sums[2][ACCUMULATORS];
-        multiply(pipe, &stage, __shfl_sync(MM_ALL_LANES, order->steps, 0),
-                 __shfl_sync(MM_ALL_LANES, order->job.rows, 0), warp, sums);
-        if (order->job.projection == MM_UP)
+        const uint32_t rows = uniform(order->job.rows);
+        multiply(pipe, &stage, uniform(order->steps), rows, warp, sums);
+        if (order->job.projection == MM_UP && SCALED)
+            store_quantized_tile(order, rows, warp, sums);
+        else if (order->job.projection == MM_UP)
             store_tile<MM_UP>(order, warp, sums);
         else
             store_tile<MM_DOWN>(order, warp, sums);
@@ -149,10 +147,12 @@ MM_WORKER void run_reporter(struct pipeline *pipe, const struct mm_work *work)
     struct ring_place place = {0, 0};
     for (const struct order *order; (order = await_order(pipe, place));
          ring_advance(&place, ORDERS)) {
+        const uint64_t began = mm_stamp(work);
         barrier_wait(&pipe->order_computed[place.slot], place.lap);
         if (mm_lane() == 0)
             mm_finish_job(work, &order->job);
-        barrier_arrive_as_warp(&pipe->order_free[place.slot]);
+        mm_stamp_span(work, order->job.projection == MM_UP ? MM_GEMM_UP : MM_GEMM_DOWN, began);
+        barrier_arrive_in_blocks(&pipe->order_free[place.slot], 1);
     }
 }
 

@@ -95,7 +95,8 @@ static enum mm_status route(const struct mm_engine *engine, const struct mm_weig
                 <<<MM_CEIL_DIV(work->tokens, FEW_TOKENS) * across, LOGIT_WARPS * MM_LANES, 0,
                    (cudaStream_t)stream>>>(*work, weights->router);
     }
-    const uint32_t tasks = MM_MAX(work->tokens, (uint32_t)(work->fresh_bytes / 4096 + 1));
+    const uint32_t tasks = MM_MAX(work->tokens * (1 + mm_token_pieces(work)),
+                                  (uint32_t)(work->fresh_bytes / 4096 + 1));
     const uint32_t blocks = MM_MIN(MM_CEIL_DIV(tasks, ROUTE_THREADS / MM_LANES),
                                    (uint32_t)engine->blocks * SPREAD_BLOCKS_AN_SM);
     route_tokens<<<blocks, ROUTE_THREADS, 0, (cudaStream_t)stream>>>(
@@ -110,7 +111,11 @@ static enum mm_status run_leg(const struct mm_engine *engine, enum mm_leg leg, u
                          &halves};
     const struct mm_launch launch = {leg == MM_LEG_DISPATCH ? leg_kernel<MM_LEG_DISPATCH>(engine)
                                                             : leg_kernel<MM_LEG_COMBINE>(engine),
-                                     engine->blocks, LEG_THREADS, 0, arguments};
+                                     engine->blocks,
+                                     LEG_THREADS,
+                                     0,
+                                     arguments,
+                                     false};
     return halves & MM_HALF_SEND ? mm_transport_launch(engine->transport, &launch, stream)
                                  : mm_launch_kernel(&launch, stream, false);
 }

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 static struct mm_device device;
-static long first_seed = 0, seeds = 60;
+static long first_seed = 0, seeds = 200;
 
 static int pick(uint64_t *state, int least, int most)
 {
@@ -66,8 +66,13 @@ static struct rig draw_job(uint64_t *state)
     config->kernel = (minimoe_kernel)(pick(state, 0, device.kind == MM_DEVICE_CUDA ? 4 : 1) % 3);
     if (device.kind == MM_DEVICE_CUDA) {
         config->main_loop = pick(state, 0, 3) ? MINIMOE_MAIN_LOOP_AUTO : MINIMOE_MAIN_LOOP_MMA;
-        config->sms = pick(state, 0, 2) ? 0 : pick(state, 2, 5);
+        config->sms = pick(state, 0, 2) ? 0 : pick(state, 2, 7);
+        config->communication_sms =
+            pick(state, 0, 3) || config->sms % 7 > 0 ? 0 : pick(state, 1, 2);
     }
+    const bool has_fp8_gemms = config->kernel != MINIMOE_KERNEL_CUBLAS && !config->main_loop;
+    config->dispatch_dtype = pick(state, 0, 3) ? MINIMOE_DTYPE_BF16 : MINIMOE_DTYPE_FP8;
+    config->dtype = has_fp8_gemms && !pick(state, 0, 2) ? MINIMOE_DTYPE_FP8 : MINIMOE_DTYPE_BF16;
     return rig;
 }
 
@@ -86,9 +91,10 @@ static bool job_holds(long seed)
                           first.total * first.config.hidden * sizeof(mm_bf16)) != 0)
         status = mm_fail(MM_WRONG_RESULT, "the outputs differ");
     if (status)
-        print_error("seed %ld, %d ranks, kernel %d, main loop %d, %s then %s: %s\n", seed,
-                    first.ranks, first.config.kernel, first.config.main_loop,
-                    first.config.transport, second.config.transport, mm_error_message());
+        print_error("seed %ld, %d ranks, kernel %d, main loop %d, dtypes %d %d, %s then %s: %s\n",
+                    seed, first.ranks, first.config.kernel, first.config.main_loop,
+                    first.config.dtype, first.config.dispatch_dtype, first.config.transport,
+                    second.config.transport, mm_error_message());
     rig_free(&first);
     rig_free(&second);
     return status == MM_OK;

@@ -68,7 +68,7 @@ static enum mm_status run_worker(const struct mm_loopback *loopback, struct mm_c
 #if MM_WITH_CUDA
     if (loopback->device.kind == MM_DEVICE_CUDA) {
         void *arguments[] = {(void *)link, &contact};
-        const struct mm_launch launch = {mm_contact_kernel(link->kind), 1, 32, 0, arguments};
+        const struct mm_launch launch = {mm_contact_kernel(link->kind), 1, 32, 0, arguments, false};
         struct cudaFuncAttributes loaded; /* loading would wait for a software NIC that spins */
         mm_stream stream;
         MM_TRY_CUDA(cudaFuncGetAttributes(&loaded, launch.kernel));

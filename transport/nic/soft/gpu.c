@@ -57,7 +57,8 @@ enum mm_status mm_soft_gpu_launch(struct mm_soft_gpu *gpu, struct mm_soft_engine
                                   const struct mm_launch *launch, mm_stream stream)
 {
     void *arguments[] = {engine};
-    const struct mm_launch nic = {mm_soft_kernel(), gpu->blocks, MM_SOFT_THREADS, 0, arguments};
+    const struct mm_launch nic = {mm_soft_kernel(), gpu->blocks, MM_SOFT_THREADS, 0,
+                                  arguments,        false};
     bool awaits_nic;
     MM_TRY(built_for_overlap(launch->kernel, &awaits_nic));
     const bool in_line = gpu->starts_dependents && awaits_nic;

@@ -1,0 +1,50 @@
+/* Time stamps of a traced call. Without `work->spans`, each of these is one untaken branch. */
+#ifndef MM_DISPATCH_STAMPS_H
+#define MM_DISPATCH_STAMPS_H
+
+#include "dispatch/work.h"
+
+MM_WORKER uint64_t mm_stamp(const struct mm_work *work)
+{
+    return work->spans ? mm_now_ns() : 0;
+}
+
+MM_WORKER void mm_stamp_call(const struct mm_work *work)
+{
+    if (work->spans && mm_lane() == 0)
+        work->call->began_ns = mm_now_ns();
+}
+
+/* Records the time from `begin_ns` until now. */
+MM_WORKER void mm_stamp_span(const struct mm_work *work, enum mm_activity activity,
+                             uint64_t begin_ns)
+{
+    if (!work->spans || mm_lane() != 0)
+        return;
+#ifdef __CUDACC__
+    const uint32_t block = blockIdx.x;
+#else
+    const uint32_t block = 0;
+#endif
+    const struct mm_span span = {begin_ns, mm_now_ns(), activity, block};
+    const uint32_t index = mm_add_relaxed32(&work->progress->spans, 1, MM_SCOPE_DEVICE);
+    if (index < work->most_spans)
+        work->spans[index] = span;
+}
+
+/* Awaits the signal of a peer's rows, and notes when they came if that is seen. Any lane may call
+ * it alone. */
+MM_WORKER bool mm_await_rows(const struct mm_link *link, const struct mm_work *work,
+                             struct mm_path path, uint64_t offset, uint64_t mask, uint64_t wanted)
+{
+    const enum mm_leg leg = path.phase == MM_PHASE_DISPATCH ? MM_LEG_DISPATCH : MM_LEG_COMBINE;
+    const uint64_t *word = (const uint64_t *)(link->window + offset);
+    const bool stamps = work->spans && (mm_load_relaxed64(word, MM_SCOPE_SYSTEM) & mask) != wanted;
+    uint64_t signal;
+    const bool arrived = mm_await_signal(link, path, offset, mask, wanted, &signal);
+    if (stamps)
+        mm_store_relaxed64(&work->traffic[path.peer].arrived_ns[leg], mm_now_ns(), MM_SCOPE_DEVICE);
+    return arrived;
+}
+
+#endif

@@ -1,0 +1,180 @@
+#include "layer/timeline.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Activities of one track never overlap. */
+static const struct {
+    const char *name, *track;
+} activities[] = {
+    [MM_SENDING] = {"send tokens", "send"},        [MM_RECEIVING] = {"receive tokens", "receive"},
+    [MM_GEMM_UP] = {"gate and up", "GEMM"},        [MM_GEMM_DOWN] = {"down", "GEMM"},
+    [MM_RETURNING] = {"return results", "return"}, [MM_SUMMING] = {"sum", "sum"},
+};
+
+struct interval {
+    uint64_t begin, end;
+};
+
+/* Idle nanoseconds of the average block. */
+struct parts {
+    double issuing, dispatch_wait;
+};
+
+static bool is_gemm(const struct mm_span *span)
+{
+    return span->activity == MM_GEMM_UP || span->activity == MM_GEMM_DOWN;
+}
+
+static uint64_t track_of(const struct mm_span *span)
+{
+    return (uint64_t)span->block << 32 | (is_gemm(span) ? MM_GEMM_UP : span->activity);
+}
+
+static int by_track_then_time(const void *left, const void *right)
+{
+    const struct mm_span *a = left, *b = right;
+    if (track_of(a) != track_of(b))
+        return track_of(a) < track_of(b) ? -1 : 1;
+    return (a->begin_ns > b->begin_ns) - (a->begin_ns < b->begin_ns);
+}
+
+/* The warps of a block do the same thing side by side; its track shows when any of them does. */
+static void merge_tracks(struct mm_timeline *timeline)
+{
+    struct mm_span *spans = timeline->spans;
+    uint32_t kept = 0;
+    qsort(spans, timeline->count, sizeof *spans, by_track_then_time);
+    for (uint32_t index = 0; index < timeline->count; index++) {
+        struct mm_span *last = kept ? &spans[kept - 1] : NULL;
+        if (last && track_of(last) == track_of(&spans[index]) &&
+            spans[index].begin_ns < last->end_ns)
+            last->end_ns = MM_MAX(last->end_ns, spans[index].end_ns);
+        else
+            spans[kept++] = spans[index];
+    }
+    timeline->count = kept;
+}
+
+/* From the first begin to the last end of some activities; `begin` is UINT64_MAX without any. */
+static struct interval extent(const struct mm_timeline *timeline, enum mm_activity first,
+                              enum mm_activity last)
+{
+    struct interval all = {UINT64_MAX, 0};
+    for (const struct mm_span *span = timeline->spans; span < timeline->spans + timeline->count;
+         span++)
+        if (span->activity >= first && span->activity <= last)
+            all =
+                (struct interval){MM_MIN(all.begin, span->begin_ns), MM_MAX(all.end, span->end_ns)};
+    return all;
+}
+
+static double length(uint64_t begin, uint64_t end)
+{
+    return end > begin ? (double)(end - begin) : 0;
+}
+
+/* A block that idles before its first job, or before an up job, lacks tokens or their plan. */
+static struct parts idle_for_dispatch(const struct mm_timeline *timeline, uint64_t start,
+                                      uint64_t issued, uint64_t first_gemm)
+{
+    struct parts idle = {0, 0};
+    const struct mm_span *last = NULL;
+    uint32_t blocks = 0;
+    for (const struct mm_span *span = timeline->spans; span < timeline->spans + timeline->count;
+         span++) {
+        if (!is_gemm(span))
+            continue;
+        if (!last || last->block != span->block) {
+            const uint64_t ready = span->activity == MM_GEMM_UP ? span->begin_ns : first_gemm;
+            blocks++;
+            idle.issuing += length(start, MM_MIN(issued, ready));
+            idle.dispatch_wait += length(issued, ready);
+        } else if (span->activity == MM_GEMM_UP) {
+            idle.dispatch_wait += length(last->end_ns, span->begin_ns);
+        }
+        last = span;
+    }
+    const uint32_t all = MM_MAX(timeline->gemm_blocks, blocks), jobless = all - blocks;
+    idle.issuing += jobless * length(start, MM_MIN(issued, first_gemm));
+    idle.dispatch_wait += jobless * length(issued, first_gemm);
+    return (struct parts){idle.issuing / all, idle.dispatch_wait / all};
+}
+
+/* Adds the peer that was awaited last, and gives the time, or 0. */
+static uint64_t name_last_peer(const struct mm_timeline *timeline, enum mm_leg leg, const char *key,
+                               json_t *record)
+{
+    uint32_t last = 0;
+    for (uint32_t peer = 1; peer < timeline->ranks; peer++)
+        if (timeline->traffic[peer].arrived_ns[leg] > timeline->traffic[last].arrived_ns[leg])
+            last = peer;
+    const uint64_t arrived = timeline->traffic[last].arrived_ns[leg];
+    json_object_set_new(record, key,
+                        arrived ? json_pack("{sisf}", "peer", (int)last, "us",
+                                            length(timeline->began_ns, arrived) / 1e3)
+                                : json_null());
+    return arrived;
+}
+
+static json_t *span_row(const struct mm_timeline *timeline, const char *name, const char *track,
+                        struct interval span)
+{
+    return json_pack("[ssff]", name, track, length(timeline->began_ns, span.begin) / 1e3,
+                     length(span.begin, span.end) / 1e3);
+}
+
+static json_t *span_rows(const struct mm_timeline *timeline, uint64_t start)
+{
+    json_t *rows = json_array();
+    json_array_append_new(
+        rows, span_row(timeline, "route", "route", (struct interval){timeline->began_ns, start}));
+    for (const struct mm_span *span = timeline->spans; span < timeline->spans + timeline->count;
+         span++) {
+        char track[32];
+        snprintf(track, sizeof track, "block %u %s", span->block, activities[span->activity].track);
+        json_array_append_new(rows, span_row(timeline, activities[span->activity].name, track,
+                                             (struct interval){span->begin_ns, span->end_ns}));
+    }
+    return rows;
+}
+
+void mm_timeline_explain(struct mm_timeline *timeline, json_t *record)
+{
+    merge_tracks(timeline);
+    const struct interval all = extent(timeline, MM_SENDING, MM_SUMMING);
+    const struct interval returning = extent(timeline, MM_RETURNING, MM_RETURNING);
+    const uint64_t tokens_in = name_last_peer(timeline, MM_LEG_DISPATCH, "last_tokens", record);
+    const uint64_t results_in = name_last_peer(timeline, MM_LEG_COMBINE, "last_results", record);
+    const uint64_t issued = extent(timeline, MM_SENDING, MM_SENDING).end;
+
+    struct interval gemms = extent(timeline, MM_GEMM_UP, MM_GEMM_DOWN);
+    if (!gemms.end) { /* a library's GEMMs, or none: what lies between the two legs */
+        const uint64_t combining = extent(timeline, MM_RETURNING, MM_SUMMING).begin;
+        gemms.begin = extent(timeline, MM_SENDING, MM_RECEIVING).end;
+        gemms.end = MM_MAX(gemms.begin, MM_MIN(combining, all.end));
+    }
+    const struct parts idle = idle_for_dispatch(timeline, all.begin, issued, gemms.begin);
+    const uint64_t combined = MM_MAX(gemms.end, MM_MAX(results_in, returning.end));
+    const uint64_t end = MM_MAX(all.end, combined);
+    const double combine_wait = length(gemms.end, combined);
+
+    const uint64_t dispatched = MM_MAX(MM_MAX(issued, tokens_in), gemms.begin);
+    const uint64_t first_return = MM_MIN(returning.begin, gemms.end);
+    const double in_flight =
+        length(all.begin, dispatched) + length(MM_MAX(dispatched, first_return), combined);
+    const double exposed = idle.issuing + idle.dispatch_wait + combine_wait;
+    const bool communicates = timeline->ranks > 1 && in_flight > 0;
+
+    json_object_update_new(
+        record,
+        json_pack("{sIsfsfsfsfsfsfsfsoso}", "begin_ns", (json_int_t)timeline->began_ns, "total_us",
+                  length(timeline->began_ns, end) / 1e3, "routing_us",
+                  length(timeline->began_ns, all.begin) / 1e3, "issuing_us", idle.issuing / 1e3,
+                  "dispatch_wait_us", idle.dispatch_wait / 1e3, "gemm_us",
+                  (length(all.begin, gemms.end) - idle.issuing - idle.dispatch_wait) / 1e3,
+                  "combine_wait_us", combine_wait / 1e3, "reduction_us",
+                  length(combined, end) / 1e3, "communication_hidden",
+                  communicates ? json_real(MM_MAX(1 - exposed / in_flight, 0)) : json_null(),
+                  "spans", span_rows(timeline, all.begin)));
+}

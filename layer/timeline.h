@@ -1,0 +1,21 @@
+/* From the stamps of one call to where its time went. docs/library.md defines the parts. */
+#ifndef MM_LAYER_TIMELINE_H
+#define MM_LAYER_TIMELINE_H
+
+#include "dispatch/work.h"
+
+#include <jansson.h>
+
+struct mm_timeline {
+    uint64_t began_ns;
+    struct mm_span *spans;
+    uint32_t count;
+    const struct mm_traffic *traffic; /* [peer] */
+    uint32_t ranks;
+    uint32_t gemm_blocks;
+};
+
+/* Adds the breakdown and the spans to `record`. It reorders and merges `spans`. */
+void mm_timeline_explain(struct mm_timeline *timeline, json_t *record);
+
+#endif

@@ -1,0 +1,77 @@
+/* Traced calls: room for their stamps, and fetching the last call's. */
+#include "layer/layer.h"
+#include "layer/timeline.h"
+
+#include <stdlib.h>
+
+enum { MOST_WORKERS_A_BLOCK = 32, SPANS_A_WORKER = 3 };
+
+/* Under the worst routing: one for each job, returned row and summed token, and a few a worker. */
+static uint64_t most_spans(const struct mm_engine *engine)
+{
+    const struct mm_work *work = &engine->work;
+    uint64_t spans = (uint64_t)work->waves * work->wave_rows + work->token_stride +
+                     (uint64_t)MM_MAX(engine->blocks, 1) * MOST_WORKERS_A_BLOCK * SPANS_A_WORKER;
+    for (enum mm_projection projection = MM_UP; projection <= MM_DOWN; projection++)
+        spans += (uint64_t)work->waves * work->wave_tiles *
+                     mm_tile_reports(work, &work->routed, projection) +
+                 (uint64_t)MM_CEIL_DIV(work->token_stride, work->tile_rows) *
+                     mm_tile_reports(work, &work->shared, projection);
+    return MM_MIN(spans, UINT32_MAX);
+}
+
+static enum mm_status make_room(minimoe_layer *layer)
+{
+    struct mm_work *work = &layer->engine.work;
+    const uint64_t no_call = 0;
+    work->most_spans = (uint32_t)most_spans(&layer->engine);
+    if (!layer->spans)
+        MM_TRY(mm_device_alloc(layer->config.device, work->most_spans * sizeof *layer->spans,
+                               (void **)&layer->spans));
+    work->spans = layer->spans;
+    return mm_device_copy(layer->config.device, &work->call->began_ns, &no_call, sizeof no_call);
+}
+
+minimoe_status minimoe_trace_begin(minimoe_layer *layer, void *stream)
+{
+    /* Allocating waits for every rank's kernels, so none may be running or starting meanwhile. */
+    enum mm_status status = (enum mm_status)minimoe_wait(layer, stream);
+    if (status == MM_OK)
+        status = mm_group_barrier(&layer->group);
+    return (minimoe_status)(status != MM_OK ? status
+                                            : mm_group_agree(&layer->group, make_room(layer)));
+}
+
+static enum mm_status explain_last_call(const minimoe_layer *layer, json_t *record)
+{
+    const struct mm_work *work = &layer->engine.work;
+    const struct mm_device device = layer->config.device;
+    struct mm_traffic traffic[work->ranks];
+    struct mm_timeline timeline = {.traffic = traffic, .ranks = work->ranks};
+    MM_TRY(mm_device_copy(device, &timeline.began_ns, &work->call->began_ns,
+                          sizeof timeline.began_ns));
+    if (!work->spans || !timeline.began_ns)
+        return mm_fail(MM_BAD_INPUT, "no call was traced; call minimoe_trace_begin, then forward");
+    MM_TRY(mm_device_copy(device, traffic, work->traffic, sizeof traffic));
+    MM_TRY(mm_device_copy(device, &timeline.count, &work->progress->spans, sizeof timeline.count));
+    timeline.count = MM_MIN(timeline.count, work->most_spans);
+    timeline.gemm_blocks = MM_MAX((uint32_t)layer->engine.blocks - work->comm_blocks, 1);
+
+    const size_t bytes = timeline.count * sizeof *timeline.spans;
+    MM_TRY(mm_cpu_alloc(bytes, (void **)&timeline.spans));
+    const enum mm_status status = mm_device_copy(device, timeline.spans, work->spans, bytes);
+    if (status == MM_OK)
+        mm_timeline_explain(&timeline, record);
+    free(timeline.spans);
+    return status;
+}
+
+minimoe_status minimoe_trace_end(minimoe_layer *layer, void *stream, const char **json)
+{
+    json_t *record = json_object();
+    enum mm_status status = (enum mm_status)minimoe_wait(layer, stream);
+    if (status == MM_OK)
+        status = mm_group_agree(&layer->group, explain_last_call(layer, record));
+    layer->engine.work.spans = NULL;
+    return mm_layer_give_json(layer, status, record, json);
+}
