@@ -7,11 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Over all ranks, for one iteration. */
-struct moved {
-    double wire_bytes[MM_LOOP_LEGS];
-    double choices;
-};
+static const char *const leg_names[MM_LOOP_LEGS] = {"dispatch", "combine"};
 
 static const struct mm_column columns[] = {
     {.key = "tokens", .name = "tokens", .width = 6},
@@ -63,55 +59,22 @@ static enum mm_status verify(const struct mm_payloads *payloads)
     return MM_OK;
 }
 
-static enum mm_status add_over_ranks(const struct mm_group *group, double *value)
+static double leg_bytes(const json_t *layer, int leg, const char *kind)
 {
-    double all[group->size];
-    MM_TRY(mm_group_gather(group, value, all, sizeof *value));
-    *value = 0;
-    for (int rank = 0; rank < group->size; rank++)
-        *value += all[rank];
-    return MM_OK;
-}
-
-/* The layer counts from the start of a call, so this one pauses between its legs. */
-static enum mm_status count_bytes(struct mm_loop *loop, struct moved *moved, json_t *legs)
-{
-    const struct mm_payloads *payloads = loop->payloads;
-    for (int leg = 0; leg < MM_LOOP_LEGS; leg++) {
-        const char *text;
-        MM_TRY(mm_loop_step(loop, leg));
-        MM_TRY_LIBRARY(minimoe_describe(loop->layer, &text));
-        json_t *layer = json_loads(text, 0, NULL);
-        moved->wire_bytes[leg] = json_number_value(json_object_get(layer, "wire_bytes"));
-        json_object_set(legs, "mode", json_object_get(layer, "mode"));
-        json_decref(layer);
-        MM_TRY(add_over_ranks(&loop->rank->group, &moved->wire_bytes[leg]));
-    }
-    moved->wire_bytes[MM_LOOP_COMBINE] -= moved->wire_bytes[MM_LOOP_DISPATCH];
-    for (size_t i = 0; i < payloads->choices_bytes / sizeof(int32_t); i++)
-        moved->choices += payloads->on_host[0].experts[i] >= 0;
-    return add_over_ranks(&loop->rank->group, &moved->choices);
-}
-
-static size_t row_bytes(const struct mm_model *model, int leg)
-{
-    const size_t hidden = model->hidden;
-    if (leg == MM_LOOP_DISPATCH && model->fp8_tokens)
-        return hidden + MM_CEIL_DIV(hidden, MM_REFERENCE_GROUP) * sizeof(float);
-    return hidden * sizeof(mm_bf16);
+    char key[64];
+    snprintf(key, sizeof key, "%s_%s_bytes", leg_names[leg], kind);
+    return json_number_value(json_object_get(layer, key));
 }
 
 /* `us` holds the times of the steps in order, and then has room for one leg's. */
-static json_t *leg_json(const struct mm_run_plan *plan, int leg, const struct moved *moved,
-                        double *us)
+static json_t *leg_json(const struct mm_run_plan *plan, int leg, const json_t *layer, double *us)
 {
     const size_t iters = plan->options.iters;
     double *leg_us = &us[iters * MM_LOOP_LEGS];
     for (size_t i = 0; i < iters; i++)
         leg_us[i] = us[i * MM_LOOP_LEGS + leg];
     const struct mm_summary time_us = mm_summarize(leg_us, iters);
-    const double logical = moved->choices * (double)row_bytes(&plan->source.model, leg);
-    const double wire = moved->wire_bytes[leg];
+    const double logical = leg_bytes(layer, leg, "logical"), wire = leg_bytes(layer, leg, "wire");
     const double rank_ns = plan->ranks * fmax(time_us.p50, MM_LEAST_US) * 1e3;
     return json_pack("{so sI sI sf sf}", "time_us", mm_summary_json(&time_us), "logical_bytes",
                      (json_int_t)logical, "wire_bytes", (json_int_t)wire, "logical_gb_per_s",
@@ -121,16 +84,18 @@ static json_t *leg_json(const struct mm_run_plan *plan, int leg, const struct mo
 static enum mm_status check_and_time(struct mm_loop *loop, double *us, json_t *legs)
 {
     const struct mm_run_plan *plan = loop->payloads->plan;
-    struct moved moved = {0};
+    json_t *layer;
     MM_TRY(mm_loop_check(loop, plan->options.checked_iters, true));
     MM_TRY(mm_loop_fetch(loop));
     MM_TRY(verify(loop->payloads));
     MM_TRY(mm_loop_prime(loop));
     MM_TRY(mm_loop_time(loop, 0, plan->options.iters, us));
     MM_TRY(mm_loop_check_output(loop));
-    MM_TRY(count_bytes(loop, &moved, legs));
-    json_object_set_new(legs, "dispatch", leg_json(plan, MM_LOOP_DISPATCH, &moved, us));
-    json_object_set_new(legs, "combine", leg_json(plan, MM_LOOP_COMBINE, &moved, us));
+    MM_TRY(mm_record_describe(loop, true, &layer));
+    json_object_set(legs, "mode", json_object_get(layer, "mode"));
+    for (int leg = 0; leg < MM_LOOP_LEGS; leg++)
+        json_object_set_new(legs, leg_names[leg], leg_json(plan, leg, layer, us));
+    json_decref(layer);
     return mm_loop_check(loop, plan->options.checked_iters, false);
 }
 

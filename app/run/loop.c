@@ -13,7 +13,8 @@ enum {
      */
     AHEAD = 16,
     MARKS = AHEAD + 2,
-    BATCH = 4096, /* iterations between looks at the layer's status */
+    STAMPED_CALLS = 4, /* the first ones bring the ranks into step */
+    BATCH = 4096,      /* iterations between looks at the layer's status */
 };
 
 /* Checked iterations, or timed steps, that run with no gap. */
@@ -98,6 +99,12 @@ static enum mm_status enqueue_timed(struct mm_loop *loop, const struct batch *ba
 {
     (void)batch;
     return mm_replay_run(&loop->steps[index % loop->step_count]);
+}
+
+static enum mm_status enqueue_stamped(struct mm_loop *loop, const struct batch *batch, int index)
+{
+    (void)batch, (void)index;
+    return enqueue_forward(loop);
 }
 
 static enum mm_status await_iteration(struct mm_loop *loop, const struct batch *batch, int index)
@@ -266,12 +273,16 @@ enum mm_status mm_loop_time(struct mm_loop *loop, int first, int end, double *us
     return keep_slowest(&loop->rank->group, us + first, end - first);
 }
 
-enum mm_status mm_loop_step(struct mm_loop *loop, int step)
+enum mm_status mm_loop_trace(struct mm_loop *loop, const char **json)
 {
+    const struct batch batch = {enqueue_stamped, STAMPED_CALLS, .stage = "stamped calls",
+                                .total = STAMPED_CALLS};
+    MM_TRY(mm_group_barrier(&loop->rank->group));
+    MM_TRY_LIBRARY(minimoe_trace_begin(loop->layer, loop->stream));
     MM_TRY(set_in_step(loop, true));
-    MM_TRY(mm_replay_run(&loop->steps[step]));
-    MM_TRY_LIBRARY(minimoe_wait(loop->layer, loop->stream));
-    return set_in_step(loop, false);
+    MM_TRY(run_batch(loop, &batch));
+    MM_TRY(set_in_step(loop, false));
+    return mm_from_library(minimoe_trace_end(loop->layer, loop->stream, json));
 }
 
 static void abort_layer(void *layer, enum mm_status status, const char *cause)

@@ -57,8 +57,8 @@ enum mm_status mm_loop_prime(struct mm_loop *loop);
  */
 enum mm_status mm_loop_time(struct mm_loop *loop, int first, int end, double *us);
 
-/* Runs one step, and waits for it. */
-enum mm_status mm_loop_step(struct mm_loop *loop, int step);
+/* Runs a few stamped calls, and gives what minimoe_trace_end says of the last. */
+enum mm_status mm_loop_trace(struct mm_loop *loop, const char **json);
 
 /* Whether the last output is the one that was fetched. */
 enum mm_status mm_loop_check_output(const struct mm_loop *loop);

@@ -78,8 +78,15 @@ enum mm_status mm_record_end(const struct mm_runner *runner)
 /* Replaces rank 0's byte counts with the whole job's. */
 static enum mm_status merge_bytes(const struct mm_group *group, json_t *layer, bool with_traffic)
 {
-    static const char *const keys[] = {"buffer_bytes", "wire_bytes", "wire_control_bytes",
-                                       "logical_bytes", "nic_bytes"};
+    static const char *const keys[] = {"buffer_bytes",
+                                       "wire_bytes",
+                                       "wire_control_bytes",
+                                       "logical_bytes",
+                                       "nic_bytes",
+                                       "dispatch_wire_bytes",
+                                       "combine_wire_bytes",
+                                       "dispatch_logical_bytes",
+                                       "combine_logical_bytes"};
     enum { LARGEST = 0, KEYS = MM_LENGTH(keys) };
     json_int_t mine[KEYS], all[group->size][KEYS];
     for (int key = 0; key < KEYS; key++)
@@ -140,15 +147,21 @@ static void remark_on_layer(struct mm_report *report, const json_t *layer)
                                "those of any RDMA hardware.");
 }
 
-enum mm_status mm_record_layer(const struct mm_runner *runner, const struct mm_loop *loop,
-                               bool with_traffic)
+enum mm_status mm_record_describe(const struct mm_loop *loop, bool with_traffic, json_t **layer)
 {
     const char *text;
     MM_TRY_LIBRARY(minimoe_describe(loop->layer, &text));
-    json_t *layer = json_loads(text, 0, NULL);
-    enum mm_status status = merge_bytes(runner->group, layer, with_traffic);
-    if (status == MM_OK && with_traffic)
-        status = record_traffic(runner, json_object_get(layer, "peer_bytes"));
+    *layer = json_loads(text, 0, NULL);
+    return merge_bytes(&loop->rank->group, *layer, with_traffic);
+}
+
+enum mm_status mm_record_layer(const struct mm_runner *runner, const struct mm_loop *loop,
+                               bool with_traffic)
+{
+    json_t *layer;
+    MM_TRY(mm_record_describe(loop, with_traffic, &layer));
+    const enum mm_status status =
+        with_traffic ? record_traffic(runner, json_object_get(layer, "peer_bytes")) : MM_OK;
     json_object_del(layer, "peer_bytes");
     json_object_del(layer, "port_bytes"); /* one rank's; see ports.h */
     json_object_set_new(layer, "cpu_cores", json_integer(busy_cores(layer)));

@@ -19,6 +19,10 @@ enum mm_status mm_record_end(const struct mm_runner *runner);
 /* Collective. Rank 0 gets an array of every rank's object or array; the others get NULL. */
 enum mm_status mm_record_collect(const struct mm_runner *runner, const json_t *mine, json_t **all);
 
+/* Collective. What minimoe_describe gives, with the whole job's byte counts. The caller frees it.
+ */
+enum mm_status mm_record_describe(const struct mm_loop *loop, bool with_traffic, json_t **layer);
+
 /* Collective. What really runs and, `with_traffic`, what the last call moved. */
 enum mm_status mm_record_layer(const struct mm_runner *runner, const struct mm_loop *loop,
                                bool with_traffic);

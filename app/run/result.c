@@ -1,6 +1,7 @@
 #include "app/run/result.h"
 
 #include "app/progress.h"
+#include "app/run/explain.h"
 #include "app/run/legs.h"
 #include "app/run/ports.h"
 #include "app/run/ranges.h"
@@ -132,6 +133,8 @@ static enum mm_status finish(struct result *result)
     const struct mm_run_options *options = &runner->run->plan.options;
     MM_TRY(mm_loop_check_output(&result->loop));
     MM_TRY(mm_record_layer(runner, &result->loop, true));
+    MM_TRY(MM_IN_RANGE("stamped calls",
+                       mm_explain(runner, &result->loop, result->size, result->variant)));
     MM_TRY(mm_loop_check(&result->loop, options->checked_iters, false));
     MM_TRY(MM_IN_RANGE("soak", soak(result)));
     mm_record_verification(runner, &result->loop, &result->verification);

@@ -2,6 +2,7 @@
 
 #include "app/launch/processes.h"
 #include "app/run/experts.h"
+#include "app/run/explain.h"
 #include "app/run/legs.h"
 #include "app/run/ranges.h"
 #include "app/run/result.h"
@@ -99,9 +100,13 @@ static enum mm_status run_and_report(struct mm_run *run)
     MM_TRY(mm_cpu_alloc(rounds * sizeof *run->round_us, (void **)&run->round_us));
     MM_TRY(run_ranks(run));
     mm_report_print_notes(&run->report);
+    mm_explain_print(&run->report);
     mm_legs_print(&run->report);
     mm_verdict_report(run);
-    return MM_OK;
+    if (!plan->options.trace)
+        return MM_OK;
+    return mm_report_save_file(&run->report, plan->options.trace, mm_trace_file_write,
+                               &run->timeline);
 }
 
 static enum mm_status carry_out(struct mm_run *run, json_t **document)
@@ -133,6 +138,7 @@ enum mm_status mm_run_for_document(int argc, char **argv, json_t **document)
     if (status == MM_OK && !helped)
         status = carry_out(&run, document);
     mm_plan_free(&run.plan);
+    mm_trace_file_destroy(&run.timeline);
     free(run.round_us);
     return status;
 }

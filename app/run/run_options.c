@@ -112,6 +112,8 @@ static const struct mm_option output_options[] = {
     {"save-routing", 0, "FILE", NULL,
      "Save the routing for --routing: CSV if FILE ends in .csv, else JSON Lines", MM_OPTION_TEXT,
      FIELD(save_routing)},
+    {"trace", 0, "FILE", NULL, "Save a timeline of one call of each result, for Perfetto",
+     MM_OPTION_TEXT, FIELD(trace)},
     {"dry-run", 0, NULL, NULL, "Print the model and the memory needed, and run nothing",
      MM_OPTION_FLAG, FIELD(dry_run)},
     {0},
@@ -150,9 +152,9 @@ enum mm_status mm_run_options_parse(int argc, char **argv, struct mm_run_options
 enum mm_status mm_run_options_check_files(const struct mm_run_options *options)
 {
     const struct mm_named_file files[] = {
-        {"--output", options->output, true}, {"--save-routing", options->save_routing, true},
-        {"--input", options->input, false},  {"--routing", options->routing, false},
-        {"--model", options->model, false},
+        {"--output", options->output, true},    {"--save-routing", options->save_routing, true},
+        {"--trace", options->trace, true},      {"--input", options->input, false},
+        {"--routing", options->routing, false}, {"--model", options->model, false},
     };
     return mm_report_check_files(options->report, files, MM_LENGTH(files));
 }

@@ -34,7 +34,7 @@ struct mm_run_options {
     double delay_us;
 
     struct mm_report_options report;
-    const char *output, *save_routing;
+    const char *output, *save_routing, *trace;
     bool dry_run;
 };
 

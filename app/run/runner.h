@@ -4,6 +4,7 @@
 
 #include "app/launch/seat.h"
 #include "app/run/loop.h"
+#include "app/run/trace_file.h"
 #include "app/run/verifier.h"
 
 /* "fused" and "split" read weights in one layout, "cublas" in another. */
@@ -11,7 +12,8 @@ enum { MM_WEIGHT_LAYOUTS = 2 };
 
 struct mm_run {
     struct mm_run_plan plan;
-    struct mm_report report; /* rank 0's */
+    struct mm_report report;       /* rank 0's */
+    struct mm_trace_file timeline; /* rank 0's */
     struct mm_verifier verifier;
     struct mm_runner *runners;
     double *round_us; /* rank 0's: the median of each round, of each variant, of each size */

@@ -66,8 +66,9 @@ static void report_model(const struct mm_model_source *source, struct mm_report 
 void mm_summary_open_report(const struct mm_run_plan *plan, bool silent, struct mm_report *report)
 {
     const struct mm_run_options *options = &plan->options;
-    const bool taken =
-        silent || mm_file_is_stdout(options->output) || mm_file_is_stdout(options->save_routing);
+    const bool taken = silent || mm_file_is_stdout(options->trace) ||
+                       mm_file_is_stdout(options->output) ||
+                       mm_file_is_stdout(options->save_routing);
     mm_report_open(report, options->report, taken, options->dry_run ? "memory" : "results",
                    options->dry_run ? memory_columns : result_columns);
     mm_system_report_job(report);

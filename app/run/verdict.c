@@ -133,7 +133,7 @@ void mm_verdict_report(struct mm_run *run)
     json_t *verdict = json_pack("{sf si sb s[] s[] s[]}", "confidence", CONFIDENCE, "rounds",
                                 plan->options.rounds, "software_nic", uses_software_nic(run),
                                 "comparisons", "crossovers", "costs");
-    int order[plan->sizes];
+    int order[MM_LENGTH(plan->options.tokens.values)] = {0};
     sort_sizes(run, order);
 
     if (run->report.text)

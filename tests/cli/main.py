@@ -19,6 +19,8 @@ ON_EVERY_DEVICE = [
     "test_cluster",
     "test_doctor",
     "test_verdict",
+    "test_explained",
+    "test_bench",
 ]
 
 if __name__ == "__main__":
