@@ -2,6 +2,7 @@
 
 #include "app/launch/processes.h"
 #include "app/progress.h"
+#include "base/clock.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -12,11 +13,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* The supervisor counts ticks rather than time, so a job that is suspended whole can go on. */
+/* A long gap between ticks counts for little, so a job that is suspended whole can go on. */
 enum {
     TICK_MS = 20,
     TICKS_A_SECOND = 1000 / TICK_MS,
     TICKS_A_HEARTBEAT = 10,
+    LONGEST_GAP_TICKS = 5,
     VERDICT_TICKS = 30,   /* how long the others wait for the first process to report */
     SUSPECT_TICKS = 25,   /* of silence; Open MPI signals the rest a second after a death */
     ACCUSATION_TICKS = 5, /* how long a signalled process waits to hear of such a silence */
@@ -215,14 +217,22 @@ static void look_for_trouble(struct hearing *heard)
     }
 }
 
+static uint64_t now_in_ticks(void)
+{
+    return mm_now_ns() / (TICK_MS * UINT64_C(1000000));
+}
+
 static void *supervise(void *unused)
 {
     static const enum notice_kind heartbeat = HEARTBEAT, farewell = FAREWELL;
     struct hearing heard = {.farewell = mm_processes()->count == 1};
     bool said_farewell = false;
+    uint64_t counted = now_in_ticks();
     for (uint64_t tick = 0; !said_farewell || !heard.farewell; tick++) {
         listen_for_a_tick(&heard);
-        heard.silent_ticks += !heard.farewell;
+        const uint64_t gap = now_in_ticks() - counted;
+        counted += gap;
+        heard.silent_ticks += heard.farewell ? 0 : (int)MM_MIN(gap, (uint64_t)LONGEST_GAP_TICKS);
         look_for_trouble(&heard);
         if (job.failed)
             end_in_failure(&heard);

@@ -14,6 +14,7 @@ void mm_await_transfer(struct mm_transfer *transfer, double seconds, bool spin)
     const uint64_t began = mm_now_ns();
     if (transfer->out_of_memory)
         mm_job_fail(mm_fail(MM_UNAVAILABLE, "rank %d is out of memory; use fewer ranks", rank));
+    seconds += 0.5; /* so that a lost heartbeat, which names the rank, is noticed first */
     for (mm_job_halt_if_failed(); !mm_transfer_done(transfer); mm_job_halt_if_failed()) {
         const uint64_t waited = mm_now_ns() - began;
         if ((double)waited > seconds * 1e9)
