@@ -4,9 +4,8 @@ import json
 import os
 import struct
 import subprocess
-import sys
 import tempfile
-import time
+import threading
 import unittest
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +25,8 @@ Environment = dict[str, str] | None
 program = Path("minimoe")
 device = "cpu"
 hang_s = 60
+# Over all the tests that run at once. A GPU takes its processes in turns.
+slots = threading.BoundedSemaphore(8)
 
 os.environ["NCCL_IB_HCA"] = "=none"  # so that auto is the software NIC on any host
 
@@ -115,22 +116,25 @@ def read_tokens(path: Path) -> list[tuple[float, ...]]:
 
 
 class Case(unittest.TestCase):
+    alone = False  # its tests have deadlines, or fill the device
+
     def setUp(self) -> None:
-        began = time.monotonic()
-        self.addCleanup(
-            lambda: print(f"{time.monotonic() - began:.1f} s ", end="", file=sys.stderr)
-        )
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
     def each(
-        self, check: Callable[[Any], Any], cases: Iterable[Any], idle: bool = False
+        self, check: Callable[[Any], Any], cases: Iterable[Any], at_once: int = 0
     ) -> list[Any]:
-        """Returns what each check returned. They run a few at a time, or more if mostly idle."""
+        """Checks the cases a few at a time, and returns what each check returned."""
+
+        def in_a_slot(case: Any) -> Any:
+            with slots:
+                return check(case)
+
         cases, returned = list(cases), []
-        with ThreadPoolExecutor(6 if device == "cuda" or idle else 2) as pool:
-            futures = [pool.submit(check, case) for case in cases]
+        with ThreadPoolExecutor(at_once or (8 if device == "cuda" else 2)) as pool:
+            futures = [pool.submit(in_a_slot, case) for case in cases]
         for index, future in enumerate(futures):
             with self.subTest(cases[index]):
                 returned.append(future.result())

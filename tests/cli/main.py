@@ -5,7 +5,10 @@ test_endurance, which takes minutes and is sized for a GPU, runs only when named
 """
 
 import sys
+import time
 import unittest
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
@@ -23,6 +26,33 @@ ON_EVERY_DEVICE = [
     "test_bench",
 ]
 
+
+def cases_in(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
+    for test in suite:
+        yield from cases_in(test) if isinstance(test, unittest.TestSuite) else [test]
+
+
+def passes(test: unittest.TestCase) -> bool:
+    began = time.monotonic()
+    result = unittest.TestSuite([test]).run(unittest.TestResult())
+    word = "FAIL" if not result.wasSuccessful() else "skip" if result.skipped else "ok"
+    lines = [f"{word:4} {time.monotonic() - began:5.1f} s  {test.id()}"]
+    lines += [f"{case}: {text}" for case, text in result.failures + result.errors + result.skipped]
+    print("\n".join(lines), flush=True)
+    return result.wasSuccessful()
+
+
+def all_pass(names: list[str]) -> bool:
+    """On a GPU most of a test's time goes to starting CUDA, so several run at once."""
+    tests = list(cases_in(unittest.defaultTestLoader.loadTestsFromNames(names)))
+    alone = [test for test in tests if getattr(test, "alone", False)]
+    with ThreadPoolExecutor(4 if harness.device == "cuda" else 1) as pool:
+        passed = list(pool.map(passes, [test for test in tests if test not in alone]))
+    passed += map(passes, alone)
+    print(f"{passed.count(False)} of {len(tests)} failed")
+    return bool(tests) and all(passed)
+
+
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
@@ -31,4 +61,4 @@ if __name__ == "__main__":
     if probe.status == 3 and "CUDA" in probe.stderr:
         print("skipped:", probe.stderr, end="")
         sys.exit(77)
-    unittest.main(module=None, argv=[sys.argv[0], "-v", *(sys.argv[3:] or ON_EVERY_DEVICE)])
+    sys.exit(0 if all_pass(sys.argv[3:] or ON_EVERY_DEVICE) else 1)

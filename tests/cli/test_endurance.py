@@ -7,6 +7,8 @@ THROUGH_NIC = ("--local", "nic", "--rounds", 1)
 
 
 class Endurance(Case):
+    alone = True
+
     @classmethod
     def setUpClass(cls) -> None:
         harness.hang_s = 600

@@ -36,6 +36,8 @@ def shared_files(pid: int) -> set[str]:
 
 
 class Faults(Case):
+    alone = True
+
     def fail_promptly(self, *options: object, timeout_s: int, processes: int = 0) -> Outcome:
         process = start(
             [*launcher(processes), *command(*TINY, "--ranks", 3, *options, "-T", timeout_s)]
@@ -74,7 +76,7 @@ class Faults(Case):
             for fault, transport in itertools.product(expected, (*TRANSPORTS, "mpi"))
             if fault != "bad-key" or transport in ("gda", "proxy")
         ]
-        self.each(check, cases, idle=True)
+        self.each(check, cases, at_once=4)
         self.results(*TINY)  # the device is still usable
 
     def test_a_rank_that_never_starts_its_call_is_named(self) -> None:
@@ -83,7 +85,7 @@ class Faults(Case):
             outcome = self.fail_promptly(*options, timeout_s=TIMEOUT_S)
             self.assert_fails(outcome, 4, r"timed out .*\(peer 2, queue \d, phase ")
 
-        self.each(check, TRANSPORTS, idle=True)
+        self.each(check, TRANSPORTS, at_once=4)
 
     def test_an_output_that_differs_from_the_reference_fails(self) -> None:
         # The last token's result is too small for bfloat16 to hold, so the layer gets it wrong.
@@ -115,6 +117,10 @@ class Faults(Case):
         os.kill(pids[rank], number)
         outcome = finish(process)
 
+        # mpirun does not wait for the processes that it kills.
+        deadline = time.monotonic() + GRACE_S
+        while any(map(is_running, pids)) and time.monotonic() < deadline:
+            time.sleep(0.02)
         self.assertFalse([pid for pid in pids if is_running(pid)])
         self.assertFalse([path for path in mapped if os.path.exists(path)])
         self.assertTrue(json.loads((files / "out.json").read_text())["results"][0]["verified"])
@@ -139,6 +145,7 @@ class Faults(Case):
                 (signal.SIGTERM, 0, 0, NEVER, -signal.SIGTERM, "rank 0 was stopped by a signal"),
                 (signal.SIGINT, 0, 0, NEVER, -signal.SIGINT, "rank 0 was stopped by a signal"),
             ],
+            at_once=4,
         )
         self.results(*TINY)  # the device is still usable
 
@@ -153,7 +160,7 @@ class Faults(Case):
             (("--ranks", 4), "rank 1 and rank 0 differ in --ranks"),
             (("--bogus",), "'--bogus' is not an option"),
         ]
-        self.each(check, cases, idle=True)
+        self.each(check, cases, at_once=4)
 
     def test_too_much_memory_is_refused_with_both_numbers(self) -> None:
         shape = ("--hidden", "64K", "--intermediate", "64K", "--experts", 4096, "--top-k", 1)

@@ -9,6 +9,8 @@ from harness import ALL_TRANSPORTS, TINY, Case, read_tokens, write_tokens
 AWKWARD = {
     "a rank with no tokens, and one that receives none": "--rank-tokens 0,4 --routing hot:2",
     "a hidden size with a short last group": "--hidden 2880 --intermediate 144 --tokens 9",
+    "the same, sent as FP8": "--hidden 2880 --intermediate 144 --tokens 9 --dispatch-dtype fp8",
+    "the same, all in FP8": "--hidden 2880 --intermediate 528 --experts 4 --tokens 9 --dtype fp8",
     "top-10 of 512": "--experts 512 --top-k 10 --tokens 9",
     "top-16": "--experts 64 --top-k 16 --tokens 9",
     "top-1, and experts that do not divide by ranks": "--experts 60 --top-k 1 --ranks 8",

@@ -26,6 +26,7 @@ def draw_options(seed: int) -> str:
         "--transport": ",".join(draw.sample(harness.TRANSPORTS, 2)),
         "--kernel": draw.choice(("fused", "split")),
         "--mode": draw.choice(("auto", "latency", "throughput")),
+        "--dispatch-dtype": draw.choice(("bf16", "bf16", "fp8")),
         "--chaos": draw.choice(("off", seed)),
         "--queue-depth": draw.choice((16, 64, 512)),
         "--channels": draw.randint(1, 3),
