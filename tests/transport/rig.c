@@ -87,9 +87,10 @@ static struct mm_launch launch_of(const struct rig *rig, void *arguments[2])
     const struct mm_link *link = mm_transport_link(rig->transport);
     arguments[0] = (void *)link;
     arguments[1] = (void *)rig->plan;
-    return (struct mm_launch){rig_kernel(link->kind),
-                              MM_CEIL_DIV(rig->plan->traffic.workers, WARPS), WARPS * 32, 0,
-                              arguments};
+    return (struct mm_launch){.kernel = rig_kernel(link->kind),
+                              .blocks = MM_CEIL_DIV(rig->plan->traffic.workers, WARPS),
+                              .threads = WARPS * 32,
+                              .arguments = arguments};
 }
 
 static enum mm_status enqueue_kernel(const struct rig *rig)
