@@ -5,7 +5,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 
 # Each folder is a static library that links only to those before it.
-foreach(folder base transport dispatch kernels layer app)
+foreach(folder base transport dispatch kernels layer micro app)
     add_subdirectory(${folder})
 endforeach()
 

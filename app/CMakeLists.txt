@@ -6,11 +6,12 @@ add_executable(minimoe
     doctor/doctor.c doctor/host.c doctor/trial.c
     launch/host.c launch/job.c launch/launch.c launch/processes.c launch/ranks.c launch/seat.c
     launch/together.c
+    micro/clock_fit.c micro/command.c micro/micro_options.c
     run/experts.c run/explain.c run/legs.c run/loop.c run/payloads.c run/plan.c run/ports.c
     run/ranges.c run/record.c run/result.c run/run.c run/run_options.c run/summary.c
     run/trace_file.c run/verdict.c run/verifier.c)
-target_link_libraries(minimoe PRIVATE mm_inputs mm_reference minimoe_layer mm_transport MPI::MPI_C
-                                      PkgConfig::hwloc ${CMAKE_DL_LIBS})
+target_link_libraries(minimoe PRIVATE mm_inputs mm_micro mm_reference minimoe_layer mm_transport
+                                      MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS})
 if(MM_WITH_CUDA)
     target_sources(minimoe PRIVATE bench/read.cu)
     target_link_libraries(minimoe PRIVATE CUDA::cublasLt)

@@ -2,6 +2,7 @@
 #include "app/doctor/doctor.h"
 #include "app/launch/job.h"
 #include "app/launch/together.h"
+#include "app/micro/command.h"
 #include "app/run/run.h"
 #include "app/system.h"
 
@@ -14,6 +15,7 @@ static const struct command {
     enum mm_status (*run)(int argc, char **argv);
 } commands[] = {
     {"run", "Time and verify one MoE layer", mm_run_command},
+    {"micro", "Run a microbenchmark of the transports, or list them", mm_micro_command},
     {"bench", "Set the layer on one GPU against its floor and its baselines", mm_bench_command},
     {"doctor", "Say which transports can run here, and what the others lack", mm_doctor_command},
 };

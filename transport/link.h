@@ -48,6 +48,14 @@ MM_WORKER char *mm_direct_window(enum mm_link_kind kind, const struct mm_link *l
     return kind == MM_LINK_P2P || link->direct_windows ? link->direct_windows[peer] : NULL;
 }
 
+/* For a peer that is known to be behind the NIC. */
+MM_WORKER bool mm_send_by_nic(enum mm_link_kind kind, const struct mm_link *link,
+                              struct mm_path path, struct mm_message message)
+{
+    return kind == MM_LINK_GDA ? mm_gda_send(&link->gda, &link->watch, path, message)
+                               : mm_proxy_send(&link->proxy, &link->watch, path, message);
+}
+
 /* What the three calls below share. Calling it with a run-time `signalled` saves a copy of it. */
 MM_WORKER bool mm_send(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path,
                        struct mm_message message)
@@ -63,8 +71,7 @@ MM_WORKER bool mm_send(enum mm_link_kind kind, const struct mm_link *link, struc
     char *direct = mm_direct_window(kind, link, path.peer);
     if (kind == MM_LINK_P2P || direct)
         mm_p2p_send(direct, link->window, message, &link->injection);
-    else if (kind == MM_LINK_GDA ? !mm_gda_send(&link->gda, &link->watch, path, message)
-                                 : !mm_proxy_send(&link->proxy, &link->watch, path, message))
+    else if (!mm_send_by_nic(kind, link, path, message))
         return false;
     return mm_all_lanes(running);
 }

@@ -21,6 +21,12 @@ MM_WORKER void mm_order(enum mm_scope scope)
     mm_fence(scope);
 }
 
+/* At device scope, this is __threadfence(). */
+MM_WORKER void mm_order_sequentially(enum mm_scope scope)
+{
+    MM_SCOPED_PTX(scope, "fence.sc", ";", :);
+}
+
 MM_WORKER void mm_publish32(uint32_t *word, uint32_t value)
 {
     mm_store_relaxed32(word, value, MM_SCOPE_SYSTEM);
@@ -50,6 +56,11 @@ MM_WORKER void mm_publish_mmio(uint64_t *word, uint64_t value)
 #else
 
 MM_WORKER void mm_order(enum mm_scope scope)
+{
+    (void)scope;
+}
+
+MM_WORKER void mm_order_sequentially(enum mm_scope scope)
 {
     (void)scope;
 }

@@ -15,10 +15,11 @@ enum {
 /* Naps for a sixteenth of the idle time, which bounds what a nap adds to any gap. */
 static void rest(const struct mm_service *service, uint64_t idle_ns)
 {
-    if (idle_ns < (service->device == MM_DEVICE_CUDA ? GPU_HOT_NS : CPU_HOT_NS))
-        sched_yield();
-    else
+    const bool for_gpu = service->device == MM_DEVICE_CUDA;
+    if (idle_ns >= (for_gpu ? GPU_HOT_NS : CPU_HOT_NS))
         mm_sleep_ns(MM_MIN(idle_ns / 16, LONGEST_NAP_NS));
+    else if (!for_gpu || !mm_load_relaxed32(&service->has_core, MM_SCOPE_SYSTEM))
+        sched_yield(); /* a system call, and so a microsecond on any message that comes now */
 }
 
 static void *serve(void *context)
@@ -56,6 +57,7 @@ void mm_service_pin(struct mm_service *service, struct mm_core_share share, int 
     service->cpu = 0;
     while (!CPU_ISSET(service->cpu, &share.cpus))
         service->cpu++;
+    mm_store_relaxed32(&service->has_core, 1, MM_SCOPE_SYSTEM);
 }
 
 void mm_service_stop(struct mm_service *service)

@@ -183,6 +183,9 @@ static enum mm_status check_together(const struct mm_settings *settings, int ran
     if ((settings->queue_depth & (settings->queue_depth - 1)) != 0)
         return mm_fail(MM_BAD_INPUT, "queue-depth is %d; give a power of two from 16 to 32768",
                        settings->queue_depth);
+    if (settings->channels > MM_MOST_QUEUES / ranks)
+        return mm_fail(MM_BAD_INPUT, "channels is %d; with %d ranks, give at most %d",
+                       settings->channels, ranks, MM_MOST_QUEUES / ranks);
     if (settings->proxy_workers > settings->proxy_rings)
         return mm_fail(MM_BAD_INPUT,
                        "%d proxy workers cannot share %d rings; raise proxy-rings to at least %d",

@@ -7,8 +7,9 @@
 
 MM_BEGIN_C
 
-/* The first three are what a proxy descriptor can name. */
-enum { MM_MOST_RANKS = 4096, MM_MOST_CHANNELS = 1024, MM_WINDOW_BITS = 40, MM_LONGEST_CHAIN = 256 };
+enum { MM_MOST_RANKS = 4096, MM_MOST_CHANNELS = 32768, MM_LONGEST_CHAIN = 256 };
+/* What a proxy descriptor can name. */
+enum { MM_MOST_QUEUES = 1 << 22, MM_WINDOW_BITS = 40 };
 
 /* Each in the order of its row's choices. */
 enum mm_local { MM_LOCAL_AUTO, MM_LOCAL_P2P, MM_LOCAL_NIC };

@@ -19,7 +19,7 @@ static void bad_values_are_refused(void **state)
     static const char *const examples[][2] = {
         {"channels", "give name=value"},
         {"channel=2", "not a transport setting"},
-        {"channels=0", "from 1 to 1024"},
+        {"channels=0", "from 1 to 32768"},
         {"channels=2x", "channels is '2x'"},
         {"channels=-1", "channels is '-1'"},
         {"channels=18446744073709551618", "channels is"},

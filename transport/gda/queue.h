@@ -22,6 +22,7 @@ struct mm_gda_queue {
     uint64_t reserved;  /* a block index */
     uint64_t published; /* a mark; whoever's batch starts at it has the turn */
     uint64_t completed; /* a mark, which may fall short by part of one request */
+    uint32_t locked;    /* see owner.h */
 };
 
 /* How a rank's doorbells are rung. */
@@ -42,63 +43,109 @@ MM_ANYWHERE int64_t mm_mark_blocks_past(uint64_t mark, uint64_t index)
     return (int64_t)(mark - (index << 16)) >> 16;
 }
 
-MM_WORKER uint64_t mm_gda_reserve(struct mm_gda_queue *queue, uint32_t blocks)
+/* The mark after entry number `position`, which has arrived and lies at or past `completed`. */
+MM_ANYWHERE uint64_t mm_mark_after(uint64_t completed, uint32_t position, uint64_t last)
+{
+    const uint64_t index = completed >> 16;
+    return mm_mark(index + (uint16_t)(mm_cqe_index(last) + 1 - index), position + 1);
+}
+
+/* Who takes a step, as a constant: a worker's lanes as one, as in the layer, or each by itself. */
+enum mm_party { MM_TOGETHER, MM_ALONE };
+
+MM_WORKER uint32_t mm_party_lane(enum mm_party party)
+{
+    return party == MM_TOGETHER ? (uint32_t)mm_lane() : 0;
+}
+
+MM_WORKER uint32_t mm_party_ballot(enum mm_party party, bool vote)
+{
+    return party == MM_TOGETHER ? mm_ballot(vote) : vote;
+}
+
+MM_WORKER bool mm_party_agrees(enum mm_party party, bool vote)
+{
+    return mm_party_ballot(party, !vote) == 0;
+}
+
+MM_WORKER uint64_t mm_party_first(enum mm_party party, uint64_t value)
+{
+    return party == MM_TOGETHER ? mm_from_lane64(value, 0) : value;
+}
+
+MM_WORKER uint64_t mm_gda_reserve_as(enum mm_party party, struct mm_gda_queue *queue,
+                                     uint32_t blocks)
 {
     uint64_t first = 0;
-    if (mm_lane() == 0)
+    if (mm_party_lane(party) == 0)
         first = mm_add_relaxed64(&queue->reserved, blocks, MM_SCOPE_DEVICE);
-    return mm_from_lane64(first, 0);
+    return mm_party_first(party, first);
+}
+
+MM_WORKER uint64_t mm_gda_reserve(struct mm_gda_queue *queue, uint32_t blocks)
+{
+    return mm_gda_reserve_as(MM_TOGETHER, queue, blocks);
 }
 
 /* Moves `completed` over the entries that have arrived, one a lane. */
-MM_WORKER void mm_gda_reap(struct mm_gda_queue *queue, uint64_t completed,
+MM_WORKER void mm_gda_reap(enum mm_party party, struct mm_gda_queue *queue, uint64_t completed,
                            const struct mm_watch *watch, struct mm_path path)
 {
-    const uint32_t position = (uint32_t)completed + (uint32_t)mm_lane();
+    const uint32_t lane = mm_party_lane(party), position = (uint32_t)completed + lane;
     const uint64_t last = mm_cqe_load(queue->completions, position);
     const bool arrived = mm_cqe_arrived(queue->completions, position, last);
-    const uint32_t done = mm_ballot(arrived && mm_cqe_opcode(last) == MM_CQE_DONE);
-    const int count = mm_count_bits(done & ~(done + 1));
-    if (arrived && mm_lane() == count)
+    const uint32_t done = mm_party_ballot(party, arrived && mm_cqe_opcode(last) == MM_CQE_DONE);
+    const uint32_t count = (uint32_t)mm_count_bits(done & ~(done + 1));
+    if (arrived && lane == count)
         mm_raise(watch, MM_CAUSE_NIC_ERROR, path, 0);
-    if (mm_lane() == count - 1) {
-        const uint64_t index = completed >> 16;
-        const uint16_t step = (uint16_t)(mm_cqe_index(last) + 1 - index);
-        mm_compare_swap64(&queue->completed, completed, mm_mark(index + step, position + 1),
+    if (lane + 1 == count)
+        mm_compare_swap64(&queue->completed, completed, mm_mark_after(completed, position, last),
                           MM_SCOPE_DEVICE);
-    }
 }
 
 /* Waits until the blocks before `end` are free to write. */
-MM_WORKER bool mm_gda_await_room(struct mm_gda_queue *queue, uint64_t end,
-                                 const struct mm_watch *watch, struct mm_path path)
+MM_WORKER bool mm_gda_await_room_as(enum mm_party party, struct mm_gda_queue *queue, uint64_t end,
+                                    const struct mm_watch *watch, struct mm_path path)
 {
     struct mm_wait wait = {0, 0};
     for (;;) {
+        const uint64_t needed = end - queue->send.blocks;
         /* Orders the NIC's reads of these blocks before this lane's writes. */
         const uint64_t completed = mm_load_acquire64(&queue->completed, MM_SCOPE_DEVICE);
-        if (mm_all_lanes(mm_mark_blocks_past(completed, end - queue->send.blocks) >= 0))
+        const int64_t spare = mm_mark_blocks_past(completed, needed);
+        if (mm_party_agrees(party, spare >= 0))
             return true;
-        mm_gda_reap(queue, mm_from_lane64(completed, 0), watch, path);
-        if (!mm_all_lanes(mm_keep_waiting(watch, &wait, MM_CAUSE_NO_ROOM, path)))
+        /* Whoever is more than a lap behind leaves the completions to those ahead. */
+        if (mm_party_agrees(party, spare >= -(int64_t)queue->send.blocks))
+            mm_gda_reap(party, queue, mm_party_first(party, completed), watch, path);
+        if (!mm_party_agrees(party, mm_keep_waiting(watch, &wait, MM_CAUSE_NO_ROOM, path)))
             return false;
     }
 }
 
-MM_WORKER void mm_gda_ring(const struct mm_gda_queue *queue, struct mm_gda_route route,
-                           uint64_t end)
+MM_WORKER bool mm_gda_await_room(struct mm_gda_queue *queue, uint64_t end,
+                                 const struct mm_watch *watch, struct mm_path path)
+{
+    return mm_gda_await_room_as(MM_TOGETHER, queue, end, watch, path);
+}
+
+MM_WORKER void mm_gda_ring(enum mm_ordering ordering, const struct mm_gda_queue *queue,
+                           struct mm_gda_route route, uint64_t end)
 {
     if (route.forwarded)
         mm_publish64(queue->doorbell, end);
     else
-        mm_ring_doorbell(queue->record, queue->doorbell, queue->send.number, (uint32_t)end,
-                         route.scope);
+        mm_ring_ordered(ordering, queue->record, queue->doorbell, queue->send.number, (uint32_t)end,
+                        route.scope);
 }
 
-/* Rings for the blocks from `first` to `end` once all earlier ones are rung. For one lane. */
-MM_WORKER bool mm_gda_ring_in_turn(struct mm_gda_queue *queue, struct mm_gda_route route,
-                                   uint64_t first, uint64_t end, const struct mm_watch *watch,
-                                   struct mm_path path)
+/*
+ * Takes the turn of the blocks from `first` to `end`, and passes it on. Unless it `rings`, they
+ * join the next batch. For one lane, which has ordered them with mm_order.
+ */
+MM_WORKER bool mm_gda_take_turn(struct mm_gda_queue *queue, struct mm_gda_route route,
+                                uint64_t first, uint64_t end, bool rings,
+                                const struct mm_watch *watch, struct mm_path path)
 {
     struct mm_wait wait = {0, 0};
     uint64_t turn;
@@ -106,10 +153,11 @@ MM_WORKER bool mm_gda_ring_in_turn(struct mm_gda_queue *queue, struct mm_gda_rou
                                first) != 0)
         if (!mm_keep_waiting(watch, &wait, MM_CAUSE_NO_PROGRESS, path))
             return false;
-    mm_gda_ring(queue, route, end);
-    /* Orders this record and doorbell before the next batch's, so that neither goes backwards. */
+    if (rings)
+        mm_gda_ring(MM_FENCED_RECORD, queue, route, end);
+    /* Orders all this before the next batch's record and doorbell, so neither goes backwards. */
     mm_order(route.scope);
-    mm_publish64(&queue->published, mm_mark(end, (uint32_t)turn + 1));
+    mm_publish64(&queue->published, mm_mark(end, (uint32_t)turn + rings));
     return true;
 }
 
@@ -121,7 +169,7 @@ MM_WORKER bool mm_gda_publish(struct mm_gda_queue *queue, struct mm_gda_route ro
     if (mm_lane() == 0) {
         /* Orders every lane's payload and requests before the record, for the NIC. */
         mm_order(route.scope);
-        rung = mm_gda_ring_in_turn(queue, route, first, end, watch, path);
+        rung = mm_gda_take_turn(queue, route, first, end, true, watch, path);
     }
     mm_sync_lanes();
     return mm_all_lanes(rung);

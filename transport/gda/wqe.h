@@ -157,13 +157,38 @@ MM_WORKER void mm_wqe_fetch_add(struct mm_send_queue queue, struct mm_wqe wqe, u
     mm_wqe_store_data(queue, wqe.index, at + 1, result);
 }
 
+/* How a sender orders its stores. The layer uses the first; the others are there to be measured. */
+enum mm_ordering {
+    MM_FENCED_RECORD,    /* requests, fence, record, fence, doorbell */
+    MM_FENCED_DOORBELL,  /* requests, record, fence, doorbell */
+    MM_SEQUENTIAL_FENCE, /* the same, with a sequentially consistent fence */
+    MM_RELEASED_DOORBELL,
+    MM_UNORDERED,
+};
+
+/* Under MM_FENCED_RECORD, the first fence is the caller's. */
+MM_WORKER void mm_ring_ordered(enum mm_ordering ordering, uint32_t *record, uint64_t *doorbell,
+                               uint32_t number, uint32_t next, enum mm_scope scope)
+{
+    const uint64_t value = mm_doorbell_value(number, next);
+    mm_publish32(record, mm_record_value(next));
+    /* Each of these orders the record before the doorbell, for the NIC. */
+    if (ordering == MM_RELEASED_DOORBELL) {
+        mm_store_release64(doorbell, value, scope);
+        return;
+    }
+    if (ordering == MM_SEQUENTIAL_FENCE)
+        mm_order_sequentially(scope);
+    else if (ordering != MM_UNORDERED)
+        mm_order(scope);
+    mm_publish_mmio(doorbell, value);
+}
+
 /* Hands every block before `next` to the NIC. The caller has ordered them with mm_order. */
 MM_WORKER void mm_ring_doorbell(uint32_t *record, uint64_t *doorbell, uint32_t number,
                                 uint32_t next, enum mm_scope scope)
 {
-    mm_publish32(record, mm_record_value(next));
-    mm_order(scope); /* the record before the doorbell, for the NIC */
-    mm_publish_mmio(doorbell, mm_doorbell_value(number, next));
+    mm_ring_ordered(MM_FENCED_RECORD, record, doorbell, number, next, scope);
 }
 
 #endif

@@ -11,6 +11,7 @@
 struct mm_proxy_ring {
     alignas(128) uint64_t reserved;
     uint64_t known_completed; /* spares most reads over PCIe */
+    uint32_t has_scout;       /* one waiter reads over PCIe for all, or they would clog it */
 };
 
 /* Where the proxy can write it: in host memory, or with GDRCopy in the GPU's. */
@@ -43,23 +44,50 @@ MM_ANYWHERE struct mm_segment *mm_proxy_slot(const struct mm_proxy_link *proxy, 
     return &proxy->slots[(uint32_t)ring * proxy->depth + ((uint32_t)position & (proxy->depth - 1))];
 }
 
+/* Its acquire orders the reads of a slot and of its payload before their reuse. */
+MM_WORKER uint64_t mm_proxy_read_progress(const struct mm_proxy_link *proxy, int ring)
+{
+    return mm_load_acquire64(&proxy->progress[ring].completed, MM_SCOPE_SYSTEM);
+}
+
 /* Waits until all before `goal` has completed. Any lane may call it alone. */
 MM_WORKER bool mm_proxy_await(const struct mm_proxy_link *proxy, int ring, uint64_t goal,
                               const struct mm_watch *watch, enum mm_cause cause,
                               struct mm_path path)
 {
-    uint64_t *known = &proxy->rings[ring].known_completed, completed;
+    struct mm_proxy_ring *shared = &proxy->rings[ring];
     struct mm_wait wait = {0, 0};
-    /* Each acquire orders the reads of a slot and of its payload before their reuse. */
-    if ((int64_t)(mm_load_acquire64(known, MM_SCOPE_DEVICE) - goal) >= 0)
-        return true;
-    while ((int64_t)((completed =
-                          mm_load_acquire64(&proxy->progress[ring].completed, MM_SCOPE_SYSTEM)) -
-                     goal) < 0)
+    uint32_t before = 0;
+    bool scouts = false;
+    do {
+        /* The scout's release passes its order on to this acquire. */
+        const uint64_t completed =
+            scouts ? mm_proxy_read_progress(proxy, ring)
+                   : mm_load_acquire64(&shared->known_completed, MM_SCOPE_DEVICE);
+        if (scouts && (uint32_t)completed != before)
+            mm_store_release64(&shared->known_completed, completed, MM_SCOPE_DEVICE);
+        before = (uint32_t)completed;
+        if ((int64_t)(completed - goal) >= 0) {
+            /* A next scout that overtakes that store only costs someone another read. */
+            if (scouts)
+                mm_store_relaxed32(&shared->has_scout, 0, MM_SCOPE_DEVICE);
+            return true;
+        }
+        scouts = scouts || (mm_load_relaxed32(&shared->has_scout, MM_SCOPE_DEVICE) == 0 &&
+                            mm_compare_swap32(&shared->has_scout, 0, 1, MM_SCOPE_DEVICE) == 0);
+    } while (mm_keep_waiting(watch, &wait, cause, path));
+    return false;
+}
+
+/* The same with nothing shared, which gives what it last read. */
+MM_WORKER bool mm_proxy_await_afar(const struct mm_proxy_link *proxy, int ring, uint64_t goal,
+                                   const struct mm_watch *watch, enum mm_cause cause,
+                                   struct mm_path path, uint64_t *completed)
+{
+    struct mm_wait wait = {0, 0};
+    while ((int64_t)((*completed = mm_proxy_read_progress(proxy, ring)) - goal) < 0)
         if (!mm_keep_waiting(watch, &wait, cause, path))
             return false;
-    /* Passes that order on. A racing older value only costs someone another read. */
-    mm_store_release64(known, completed, MM_SCOPE_DEVICE);
     return true;
 }
 
@@ -70,16 +98,23 @@ MM_WORKER bool mm_proxy_complete(const struct mm_proxy_link *proxy, int ring,
     return mm_proxy_await(proxy, ring, goal, watch, MM_CAUSE_NO_COMPLETION, path);
 }
 
+/* How a sender learns of room, as a constant. The layer's is cached. */
+enum mm_progress_source { MM_PROGRESS_CACHED, MM_PROGRESS_FROM_HOST };
+
 /* Gives all lanes the first of `count` free positions. */
-MM_WORKER bool mm_proxy_reserve(const struct mm_proxy_link *proxy, int ring, uint32_t count,
-                                const struct mm_watch *watch, struct mm_path path, uint64_t *first)
+MM_WORKER bool mm_proxy_reserve(enum mm_progress_source source, const struct mm_proxy_link *proxy,
+                                int ring, uint32_t count, const struct mm_watch *watch,
+                                struct mm_path path, uint64_t *first)
 {
     bool room = true;
     *first = 0;
     if (mm_lane() == 0) {
         *first = mm_add_relaxed64(&proxy->rings[ring].reserved, count, MM_SCOPE_DEVICE);
-        room = mm_proxy_await(proxy, ring, *first + count - proxy->depth, watch, MM_CAUSE_NO_ROOM,
-                              path);
+        const uint64_t goal = *first + count - proxy->depth;
+        uint64_t seen;
+        room = source == MM_PROGRESS_CACHED
+                   ? mm_proxy_await(proxy, ring, goal, watch, MM_CAUSE_NO_ROOM, path)
+                   : mm_proxy_await_afar(proxy, ring, goal, watch, MM_CAUSE_NO_ROOM, path, &seen);
     }
     mm_sync_lanes();
     *first = mm_from_lane64(*first, 0);
@@ -93,8 +128,9 @@ MM_WORKER void mm_proxy_enqueue(const struct mm_proxy_link *proxy, int ring, uin
     mm_publish128(mm_proxy_slot(proxy, ring, position), descriptor);
 }
 
-MM_WORKER bool mm_proxy_send(const struct mm_proxy_link *proxy, const struct mm_watch *watch,
-                             struct mm_path path, struct mm_message message)
+MM_WORKER bool mm_proxy_send_with(enum mm_progress_source source, const struct mm_proxy_link *proxy,
+                                  const struct mm_watch *watch, struct mm_path path,
+                                  struct mm_message message)
 {
     const int queue = mm_proxy_queue_of(proxy, path), ring = mm_proxy_ring_of(proxy, path);
     const uint32_t most = proxy->depth / 2;
@@ -105,7 +141,7 @@ MM_WORKER bool mm_proxy_send(const struct mm_proxy_link *proxy, const struct mm_
     for (uint32_t sent = 0; sent < mm_message_slots(message); sent += most) {
         const struct mm_batch batch = mm_message_batch(message, sent, most);
         uint64_t first;
-        if (!mm_proxy_reserve(proxy, ring, batch.count, watch, path, &first))
+        if (!mm_proxy_reserve(source, proxy, ring, batch.count, watch, path, &first))
             return false;
         if (batch.has_put)
             mm_proxy_enqueue(proxy, ring, first + batch.put_slot,
@@ -115,6 +151,12 @@ MM_WORKER bool mm_proxy_send(const struct mm_proxy_link *proxy, const struct mm_
                              mm_describe_signal(queue, path.phase, message.signal));
     }
     return true;
+}
+
+MM_WORKER bool mm_proxy_send(const struct mm_proxy_link *proxy, const struct mm_watch *watch,
+                             struct mm_path path, struct mm_message message)
+{
+    return mm_proxy_send_with(MM_PROGRESS_CACHED, proxy, watch, path, message);
 }
 
 #endif

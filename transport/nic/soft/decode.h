@@ -20,7 +20,13 @@ MM_WORKER struct mm_soft_control_word mm_soft_split(uint64_t word)
     return control;
 }
 
-/* A request's first segments, loaded together since each may cross PCIe. */
+/* What an engine reads while it decodes. A GPU has copies of both in shared memory. */
+struct mm_soft_view {
+    const struct mm_soft_region *regions;
+    struct mm_send_queue send;
+};
+
+/* A request's first segments. */
 struct mm_soft_request {
     struct mm_segment control;
     struct mm_segment remote;
@@ -29,14 +35,14 @@ struct mm_soft_request {
     int peer;      /* or MM_NO_PEER */
 };
 
-MM_WORKER struct mm_soft_request mm_soft_load(const struct mm_soft_engine *nic, int queue,
+MM_WORKER struct mm_soft_request mm_soft_load(const struct mm_soft_engine *nic,
+                                              struct mm_send_queue send, int rc_peer,
                                               uint32_t index)
 {
-    const struct mm_send_queue send = mm_soft_send_queue(nic, queue);
     struct mm_soft_request request;
     request.control = *mm_wqe_segment(send, index, 0);
     request.head = 2;
-    request.peer = queue / nic->channels;
+    request.peer = rc_peer;
     if (nic->dc) {
         const struct mm_segment vector = *mm_wqe_segment(send, index, 1);
         const uint32_t target = mm_swap32((uint32_t)vector.high);
@@ -59,30 +65,30 @@ MM_WORKER char *mm_soft_resolve(const struct mm_soft_region *region, uint32_t ke
     return inside && key == region->key ? region->memory + offset : NULL;
 }
 
-MM_WORKER enum mm_syndrome mm_soft_decode_data(const struct mm_soft_engine *nic,
+MM_WORKER enum mm_syndrome mm_soft_decode_data(const struct mm_soft_region *own,
                                                struct mm_segment data, struct mm_soft_op *op)
 {
     op->bytes = mm_swap32((uint32_t)data.low);
     if (op->bytes == 0 || op->bytes > MM_SOFT_LONGEST_MESSAGE)
         return MM_SYNDROME_LOCAL_LENGTH;
-    op->local = mm_soft_resolve(&nic->regions[nic->rank], mm_swap32((uint32_t)(data.low >> 32)),
-                                mm_swap64(data.high), op->bytes);
+    op->local = mm_soft_resolve(own, mm_swap32((uint32_t)(data.low >> 32)), mm_swap64(data.high),
+                                op->bytes);
     return op->local ? MM_SYNDROME_NONE : MM_SYNDROME_LOCAL_PROTECTION;
 }
 
 /* `rest` counts the segments from the operand on. */
-MM_WORKER enum mm_syndrome mm_soft_decode_local(const struct mm_soft_engine *nic,
+MM_WORKER enum mm_syndrome mm_soft_decode_local(const struct mm_soft_region *own,
+                                                struct mm_send_queue send,
                                                 struct mm_soft_request request, uint32_t rest,
                                                 struct mm_soft_op *op)
 {
     const struct mm_segment operand = request.operand;
     const uint32_t count = mm_swap32((uint32_t)operand.low);
     if (op->opcode == MM_WQE_FETCH_ADD && rest == 2) {
-        const struct mm_send_queue send = mm_soft_send_queue(nic, op->queue);
         op->action = MM_SOFT_ADD;
         op->value = mm_swap64(operand.low);
         const enum mm_syndrome syndrome =
-            mm_soft_decode_data(nic, *mm_wqe_segment(send, op->index, request.head + 1), op);
+            mm_soft_decode_data(own, *mm_wqe_segment(send, op->index, request.head + 1), op);
         return op->bytes == 8 ? syndrome : MM_SYNDROME_LOCAL_LENGTH;
     }
     if (op->opcode != MM_WQE_WRITE)
@@ -96,16 +102,17 @@ MM_WORKER enum mm_syndrome mm_soft_decode_local(const struct mm_soft_engine *nic
         return rest == MM_CEIL_DIV(4 + op->bytes, 16) ? MM_SYNDROME_NONE : MM_SYNDROME_BAD_REQUEST;
     }
     op->action = MM_SOFT_COPY;
-    return rest == 1 ? mm_soft_decode_data(nic, operand, op) : MM_SYNDROME_BAD_REQUEST;
+    return rest == 1 ? mm_soft_decode_data(own, operand, op) : MM_SYNDROME_BAD_REQUEST;
 }
 
 MM_WORKER enum mm_syndrome mm_soft_decode_remote(const struct mm_soft_engine *nic,
+                                                 const struct mm_soft_region *regions,
                                                  struct mm_soft_request request,
                                                  struct mm_soft_op *op)
 {
     if (request.peer == MM_NO_PEER || request.peer == nic->rank)
         return MM_SYNDROME_NO_ANSWER;
-    const struct mm_soft_region *region = &nic->regions[request.peer];
+    const struct mm_soft_region *region = &regions[request.peer];
     const uint64_t address = mm_swap64(request.remote.low);
     if (!region->memory)
         return MM_SYNDROME_NO_ANSWER;
@@ -129,22 +136,23 @@ MM_WORKER enum mm_syndrome mm_soft_decode_remote(const struct mm_soft_engine *ni
 
 /* `op` comes with its queue and index. `rung` counts the blocks from there to the doorbell's. */
 MM_WORKER enum mm_syndrome mm_soft_decode(const struct mm_soft_engine *nic,
-                                          struct mm_soft_request request, uint32_t rung,
-                                          struct mm_soft_op *op)
+                                          struct mm_soft_view view, struct mm_soft_request request,
+                                          uint32_t rung, struct mm_soft_op *op)
 {
     const struct mm_soft_control_word control = mm_soft_split(request.control.low);
     op->opcode = (uint8_t)control.opcode;
     op->completes = (request.control.high >> 24 & MM_WQE_SIGNALLED) != 0;
-    if (control.index != op->index || control.number != MM_SOFT_FIRST_QUEUE + (uint32_t)op->queue ||
-        control.segments == 0 || mm_wqe_blocks(control.segments) > rung)
+    if (control.index != op->index || control.number != view.send.number || control.segments == 0 ||
+        mm_wqe_blocks(control.segments) > rung)
         return MM_SYNDROME_BAD_REQUEST;
     if (control.opcode == MM_WQE_NOP)
         return MM_SYNDROME_NONE;
     if (control.segments < request.head)
         return MM_SYNDROME_BAD_REQUEST;
-    const enum mm_syndrome local =
-        mm_soft_decode_local(nic, request, control.segments - request.head, op);
-    return local != MM_SYNDROME_NONE ? local : mm_soft_decode_remote(nic, request, op);
+    const enum mm_syndrome local = mm_soft_decode_local(
+        &view.regions[nic->rank], view.send, request, control.segments - request.head, op);
+    return local != MM_SYNDROME_NONE ? local
+                                     : mm_soft_decode_remote(nic, view.regions, request, op);
 }
 
 #endif

@@ -16,6 +16,8 @@ enum {
     MM_SOFT_LONGEST_MESSAGE = 1 << 30,
     MM_SOFT_PIPE = 128,
     MM_SOFT_MOST_BLOCKS = 128,
+    MM_SOFT_BLOCK_ENGINES = 4,
+    MM_SOFT_VISIT_BLOCKS = 128, /* the most that an engine takes from one queue at a time */
 };
 
 #define MM_SOFT_DC_KEY UINT64_C(0x6d696e694d6f4521)
@@ -29,17 +31,18 @@ struct mm_soft_region {
     uint32_t key;           /* the local key of this rank's window, the remote key of the others */
 };
 
-struct mm_soft_queue {
-    uint32_t fetched; /* a block index */
+/* How far the NIC has come in a queue. */
+struct mm_soft_cursor {
+    alignas(16) uint32_t fetched; /* a block index */
     uint32_t completions;
     uint32_t failed;
-    uint64_t bytes;
 };
 
 struct mm_soft_control {
     uint64_t link_free_at; /* outgoing */
-    uint32_t fetches;      /* shows that some block is busy */
-    uint32_t leaves;
+    uint64_t bytes;
+    alignas(128) uint32_t visits; /* shows that some block is busy */
+    alignas(128) uint32_t leaves;
     uint32_t launches[MM_SOFT_MOST_BLOCKS]; /* that each block has served */
 };
 
@@ -47,14 +50,17 @@ struct mm_soft_control {
 struct mm_soft_engine {
     struct mm_segment *rings;
     struct mm_cqe *completions;
-    uint32_t *records;
+    uint32_t *records; /* these three by mm_soft_slot */
     uint64_t *doorbells;
-    struct mm_soft_queue *queues;
+    struct mm_soft_cursor *cursors;
     struct mm_soft_region *regions; /* by rank */
     struct mm_soft_control *control;
     uint32_t depth;
     uint32_t completion_entries;
     int queue_count;
+    int engines;      /* queue q is served by engine q % engines */
+    int engine_slots; /* no fewer than an engine's queues */
+    enum mm_scope peer_scope;
     int rank;
     int ranks;
     int channels;
@@ -100,12 +106,22 @@ struct mm_soft_pipe {
     uint32_t retired;
 };
 
+#ifdef __CUDACC__
+MM_WORKER uint32_t mm_shared_address(const void *pointer)
+{
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+#endif
+
 /* Acquire and release among the warps of a block. */
 MM_WORKER uint32_t mm_soft_take(const uint32_t *word)
 {
 #ifdef __CUDACC__
     uint32_t value;
-    asm volatile("ld.acquire.cta.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    asm volatile("ld.acquire.cta.shared.u32 %0, [%1];"
+                 : "=r"(value)
+                 : "r"(mm_shared_address(word))
+                 : "memory");
     return value;
 #else
     return *word;
@@ -118,11 +134,20 @@ MM_WORKER void mm_soft_give(uint32_t *word, uint32_t value)
 #ifdef __CUDACC__
     mm_sync_lanes();
     if (mm_lane() == 0)
-        asm volatile("st.release.cta.u32 [%0], %1;" : : "l"(word), "r"(value) : "memory");
+        asm volatile("st.release.cta.shared.u32 [%0], %1;"
+                     :
+                     : "r"(mm_shared_address(word)), "r"(value)
+                     : "memory");
     mm_sync_lanes();
 #else
     *word = value;
 #endif
+}
+
+/* An engine's doorbells lie side by side, so that one read over PCIe brings many. */
+MM_ANYWHERE int mm_soft_slot(const struct mm_soft_engine *nic, int queue)
+{
+    return queue % nic->engines * nic->engine_slots + queue / nic->engines;
 }
 
 MM_ANYWHERE struct mm_send_queue mm_soft_send_queue(const struct mm_soft_engine *nic, int queue)

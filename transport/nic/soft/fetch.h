@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "transport/nic/soft/decode.h"
+#include "transport/nic/soft/pace.h"
 
 /* A doorbell names the next free block, or else the last request, with its length. */
 MM_WORKER uint32_t mm_soft_blocks_rung(uint64_t doorbell, uint32_t fetched)
@@ -12,13 +13,47 @@ MM_WORKER uint32_t mm_soft_blocks_rung(uint64_t doorbell, uint32_t fetched)
     return (uint16_t)(control.index + mm_wqe_blocks(control.segments) - fetched);
 }
 
+/* An engine's stay at one queue. */
+struct mm_soft_visit {
+    int queue;
+    int slot;
+    uint64_t doorbell;
+    struct mm_soft_cursor cursor;
+    uint32_t end; /* no request that starts here or later is taken */
+    int rc_peer;
+    bool sound; /* the doorbell agrees with the record */
+};
+
 /* Whether the queue has work. Each lane may look at a queue of its own. */
-MM_WORKER bool mm_soft_look(const struct mm_soft_engine *nic, int queue, uint64_t *doorbell)
+MM_WORKER bool mm_soft_look(const struct mm_soft_engine *nic, struct mm_soft_visit *visit)
 {
-    const uint32_t fetched = nic->queues[queue].fetched;
+    visit->cursor = nic->cursors[visit->slot];
     /* Orders the doorbell before the reads of the record, the requests and their payloads. */
-    *doorbell = mm_load_acquire64(&nic->doorbells[queue], MM_SCOPE_SYSTEM);
-    return mm_soft_blocks_rung(*doorbell, fetched) != 0 && nic->injection.kind != MM_INJECT_STALL;
+    visit->doorbell = mm_load_acquire64(&nic->doorbells[visit->slot], MM_SCOPE_SYSTEM);
+    return mm_soft_blocks_rung(visit->doorbell, visit->cursor.fetched) != 0 &&
+           nic->injection.kind != MM_INJECT_STALL;
+}
+
+MM_WORKER void mm_soft_begin_visit(const struct mm_soft_engine *nic, struct mm_soft_visit *visit)
+{
+    const uint32_t fetched = visit->cursor.fetched;
+    const uint32_t rung = mm_soft_blocks_rung(visit->doorbell, fetched);
+    const uint32_t record = mm_load_relaxed32(&nic->records[visit->slot], MM_SCOPE_SYSTEM);
+    visit->rc_peer = (int)((uint32_t)visit->queue / (uint32_t)nic->channels);
+    const uint32_t recorded = (uint16_t)(mm_swap32(record) - fetched);
+    visit->sound =
+        mm_soft_split(visit->doorbell).number == MM_SOFT_FIRST_QUEUE + (uint32_t)visit->queue &&
+        rung <= recorded && recorded <= nic->depth;
+    /* Past the depth there are no requests, and flushing so many would overwrite the cause. */
+    if (rung > nic->depth)
+        visit->end = fetched + !visit->cursor.failed;
+    else /* decoding reads up to two blocks of a request */
+        visit->end = fetched + (rung <= MM_SOFT_VISIT_BLOCKS ? rung : MM_SOFT_VISIT_BLOCKS - 1);
+}
+
+MM_WORKER bool mm_soft_visit_goes_on(const struct mm_soft_visit *visit)
+{
+    return (int32_t)(visit->end - visit->cursor.fetched) > 0;
 }
 
 MM_WORKER bool mm_soft_has_room(const struct mm_soft_pipe *pipe)
@@ -50,38 +85,8 @@ MM_WORKER uint32_t mm_soft_find_starts(uint32_t my_blocks, uint32_t lanes, uint3
     return starts;
 }
 
-/* Takes a link for `duration` from when it is next free, and returns when that ends. */
-MM_WORKER uint64_t mm_soft_book(uint64_t *free_at, uint64_t now, uint64_t duration)
-{
-    uint64_t seen = mm_load_relaxed64(free_at, MM_SCOPE_SYSTEM), found;
-    while (seen < now && (found = mm_compare_swap64(free_at, seen, now, MM_SCOPE_SYSTEM)) != seen)
-        seen = found;
-    return mm_add_relaxed64(free_at, duration, MM_SCOPE_SYSTEM) + duration;
-}
-
-MM_WORKER uint64_t mm_soft_due_ns(const struct mm_soft_engine *nic, int peer, uint32_t bytes)
-{
-    if (nic->ns_a_byte == 0)
-        return nic->latency_ns == 0 ? 0 : mm_now_ns() + nic->latency_ns;
-    const uint64_t now = mm_now_ns(), duration = (uint64_t)((float)bytes * nic->ns_a_byte) + 1;
-    uint64_t *incoming = nic->regions[peer].link_free_at;
-    const uint64_t sent = mm_soft_book(&nic->control->link_free_at, now, duration);
-    const uint64_t received = incoming ? mm_soft_book(incoming, now, duration) : 0;
-    return MM_MAX(sent, received) + nic->latency_ns;
-}
-
-MM_WORKER bool mm_soft_doorbell_is_sound(const struct mm_soft_engine *nic, int queue,
-                                         uint64_t doorbell, uint32_t fetched)
-{
-    const uint32_t rung = mm_soft_blocks_rung(doorbell, fetched);
-    const uint32_t record = mm_swap32(mm_load_relaxed32(&nic->records[queue], MM_SCOPE_SYSTEM));
-    const uint32_t recorded = (uint16_t)(record - fetched);
-    return mm_soft_split(doorbell).number == MM_SOFT_FIRST_QUEUE + (uint32_t)queue &&
-           rung <= recorded && recorded <= nic->depth;
-}
-
 /* After a queue's first error, every request completes as flushed. */
-MM_WORKER void mm_soft_settle(struct mm_soft_op *op, bool starts_here, struct mm_soft_queue *state)
+MM_WORKER void mm_soft_settle(struct mm_soft_op *op, bool starts_here, struct mm_soft_cursor *state)
 {
     const uint32_t failures = mm_ballot(starts_here && op->syndrome != MM_SYNDROME_NONE);
     if (state->failed || mm_lanes_below(failures) != 0)
@@ -98,47 +103,42 @@ MM_WORKER void mm_soft_settle(struct mm_soft_op *op, bool starts_here, struct mm
 
 /*
  * Writes operations after the end of the pipe, which has room, and returns how many. The caller
- * then moves `fetched` over them.
+ * then moves `fetched` over them. Each lane adds what its own operation moves to `bytes`.
  */
-MM_WORKER uint32_t mm_soft_fetch(const struct mm_soft_engine *nic, struct mm_soft_pipe *pipe,
-                                 int queue, uint64_t doorbell)
+MM_WORKER uint32_t mm_soft_fetch(const struct mm_soft_engine *nic, struct mm_soft_view view,
+                                 struct mm_soft_pipe *pipe, struct mm_soft_visit *visit,
+                                 uint64_t *bytes)
 {
-    struct mm_soft_queue *kept = &nic->queues[queue];
-    struct mm_soft_queue state = {kept->fetched, kept->completions, kept->failed, 0};
-    const uint32_t lane = (uint32_t)mm_lane(), rung = mm_soft_blocks_rung(doorbell, state.fetched);
-    const uint32_t allowed = mm_soft_blocks_allowed(nic, queue, state.fetched);
-    /* Past the depth there are no requests, and flushing so many would overwrite the cause. */
-    const uint32_t lanes = rung > nic->depth ? !state.failed : MM_MIN(rung, allowed);
+    const int queue = visit->queue;
+    const uint32_t lane = (uint32_t)mm_lane(), fetched = visit->cursor.fetched;
+    const uint32_t rung = mm_soft_blocks_rung(visit->doorbell, fetched);
+    const uint32_t allowed = mm_soft_blocks_allowed(nic, queue, fetched);
+    const uint32_t lanes = MM_MIN(visit->end - fetched, allowed);
     if (lanes == 0)
         return 0;
 
     const uint32_t block = MM_MIN(lane, lanes - 1);
-    const struct mm_soft_request request = mm_soft_load(nic, queue, state.fetched + block);
-    const bool sound = mm_soft_doorbell_is_sound(nic, queue, doorbell, state.fetched);
+    const struct mm_soft_request request =
+        mm_soft_load(nic, view.send, visit->rc_peer, fetched + block);
     const uint32_t length = mm_wqe_blocks(mm_soft_split(request.control.low).segments);
     uint32_t blocks;
     const uint32_t starts =
         mm_soft_find_starts(MM_MIN(MM_MAX(length, 1), rung - block), lanes, &blocks);
     const bool starts_here = starts >> lane & 1;
 
-    struct mm_soft_op op = {NULL, NULL, 0, 0,    0, 0, 0, queue, (uint16_t)(state.fetched + lane),
+    struct mm_soft_op op = {NULL, NULL, 0, 0,    0, 0, 0, queue, (uint16_t)(fetched + lane),
                             0,    0,    0, false};
     if (starts_here)
-        op.syndrome = (uint8_t)(sound ? mm_soft_decode(nic, request, rung - lane, &op)
-                                      : MM_SYNDROME_BAD_REQUEST);
-    mm_soft_settle(&op, starts_here, &state);
-    if (op.action != MM_SOFT_NOTHING) {
-        op.due_ns = mm_soft_due_ns(nic, request.peer, op.bytes);
-        mm_add_relaxed64(&kept->bytes, op.bytes, MM_SCOPE_DEVICE);
-    }
+        op.syndrome = (uint8_t)(visit->sound ? mm_soft_decode(nic, view, request, rung - lane, &op)
+                                             : MM_SYNDROME_BAD_REQUEST);
+    mm_soft_settle(&op, starts_here, &visit->cursor);
+    const bool moves = op.action != MM_SOFT_NOTHING;
+    op.due_ns = mm_soft_due_ns(nic, view.regions, moves, request.peer, op.bytes);
+    *bytes += moves ? op.bytes : 0;
     if (starts_here)
         pipe->ops[(pipe->fetched + (uint32_t)mm_lanes_below(starts)) % MM_SOFT_PIPE] = op;
     mm_sync_lanes();
-    if (lane == 0) {
-        kept->fetched = state.fetched + blocks;
-        kept->completions = state.completions;
-        kept->failed = state.failed;
-    }
+    visit->cursor.fetched += blocks;
     return (uint32_t)mm_count_bits(starts);
 }
 

@@ -14,13 +14,19 @@ static enum mm_status built_for_overlap(const void *kernel, bool *built)
 
 enum mm_status mm_soft_gpu_create(struct mm_device device, int blocks, struct mm_soft_gpu *gpu)
 {
-    int sms;
+    int sms, room;
     *gpu = (struct mm_soft_gpu){.blocks = blocks};
     MM_TRY_CUDA(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device.ordinal));
     if (blocks >= sms)
         return mm_fail(MM_UNAVAILABLE, "nic-sms is %d and the GPU has %d SMs; give it fewer",
                        blocks, sms);
     MM_TRY(built_for_overlap(mm_soft_kernel(), &gpu->starts_dependents));
+    MM_TRY_CUDA(
+        cudaDeviceGetAttribute(&room, cudaDevAttrMaxSharedMemoryPerBlockOptin, device.ordinal));
+    /* The code that can overlap kernels is also the code that has the tensor copy engine. */
+    gpu->buffered = gpu->starts_dependents && room >= mm_soft_shared_bytes(true);
+    MM_TRY_CUDA(cudaFuncSetAttribute(mm_soft_kernel(), cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                     mm_soft_shared_bytes(gpu->buffered)));
     MM_TRY_CUDA(cudaEventCreateWithFlags(&gpu->forked, cudaEventDisableTiming));
     return MM_CUDA(cudaEventCreateWithFlags(&gpu->joined, cudaEventDisableTiming));
 }
@@ -56,9 +62,10 @@ static enum mm_status launch_aside(struct mm_soft_gpu *gpu, const struct mm_laun
 enum mm_status mm_soft_gpu_launch(struct mm_soft_gpu *gpu, struct mm_soft_engine *engine,
                                   const struct mm_launch *launch, mm_stream stream)
 {
-    void *arguments[] = {engine};
-    const struct mm_launch nic = {mm_soft_kernel(), gpu->blocks, MM_SOFT_THREADS, 0,
-                                  arguments,        false};
+    void *arguments[] = {engine, &gpu->buffered};
+    const struct mm_launch nic = {mm_soft_kernel(), gpu->blocks, MM_SOFT_THREADS,
+                                  (size_t)mm_soft_shared_bytes(gpu->buffered),
+                                  .arguments = arguments};
     bool awaits_nic;
     MM_TRY(built_for_overlap(launch->kernel, &awaits_nic));
     const bool in_line = gpu->starts_dependents && awaits_nic;

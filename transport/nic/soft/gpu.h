@@ -11,11 +11,13 @@ MM_BEGIN_C
 
 enum { MM_SOFT_THREADS = 1024 };
 
-/* It takes a struct mm_soft_engine. */
+/* It takes a struct mm_soft_engine, and whether its copies are `buffered` in shared memory. */
 const void *mm_soft_kernel(void);
+int mm_soft_shared_bytes(bool buffered);
 
 struct mm_soft_gpu {
     int blocks;
+    bool buffered;
     bool starts_dependents;
     /* For code older than sm_90, which cannot overlap two kernels of one stream. */
     cudaStream_t side;

@@ -5,26 +5,40 @@
  */
 #include "transport/nic/soft/fetch.h"
 #include "transport/nic/soft/gpu.h"
+#include "transport/nic/soft/move.cuh"
 #include "transport/nic/soft/retire.h"
-#include "transport/p2p/copy.h"
+
+#include <cuda_pipeline_primitives.h>
 
 enum {
-    ENGINES = 4,
-    LOADS = 8,
-    PIECE_BYTES = LOADS * MM_LANES * 16,
+    ENGINES = MM_SOFT_BLOCK_ENGINES,
+    SUPERVISOR_WARP = 2 * ENGINES,
+    MOVERS = +MM_SOFT_THREADS / MM_LANES - SUPERVISOR_WARP - 1,
     MOST_PIECES = 32,
-    JOBS = 1024,
-    ROUNDS_A_VISIT = 4,
-    PAUSE_NS = 40, /* keeps idle warps out of the busy ones' way */
+    JOBS = 512,
+    NEAR_REGIONS = 64,
+    PAUSE_NS = 20, /* keeps idle warps out of the busy ones' way */
 };
 
+/* Each poll of a doorbell empties the L1 cache, so all that an engine reads often is here. */
 struct block {
+    struct mm_segment requests[ENGINES][MM_SOFT_VISIT_BLOCKS * MM_SEGMENTS_A_BLOCK];
     struct mm_soft_pipe pipes[ENGINES];
+    struct mm_soft_region regions[NEAR_REGIONS];
+    uint64_t barriers[MOVERS];
     uint32_t jobs[JOBS]; /* 0, or 1 + (engine * MM_SOFT_PIPE + slot) * MOST_PIECES + piece */
     uint32_t offered;
     uint32_t claimed;
     uint32_t stopping;
+    bool buffered;
+    struct mover_buffer buffers[MOVERS]; /* if `buffered` */
 };
+static_assert(sizeof(struct block) <= 227 * 1024, "Hopper's shared memory holds the buffers");
+
+MM_WORKER void order_in_block(void)
+{
+    asm volatile("fence.acq_rel.cta;" : : : "memory");
+}
 
 MM_WORKER bool running(const struct block *block)
 {
@@ -38,9 +52,10 @@ MM_WORKER bool pause(const struct block *block)
     return mm_all_lanes(running(block));
 }
 
-MM_WORKER uint32_t piece_bytes(uint32_t bytes)
+MM_WORKER uint32_t piece_bytes(const struct block *block, uint32_t bytes)
 {
-    return MM_CEIL_DIV(bytes, PIECE_BYTES * MOST_PIECES) * PIECE_BYTES;
+    return block->buffered ? MM_CEIL_DIV(bytes, BUFFER_BYTES * MOST_PIECES) * BUFFER_BYTES
+                           : MM_CEIL_DIV(bytes, LANE_COPY_BYTES * MOST_PIECES) * LANE_COPY_BYTES;
 }
 
 /* Passes `count` new operations to the warp that retires, and their bulk copies to the movers. */
@@ -51,7 +66,7 @@ MM_WORKER void hand_over(struct block *block, int engine, uint32_t count)
     struct mm_soft_op *op = &pipe->ops[slot];
     uint32_t pieces = 0;
     if (mm_lane() < count && op->action == MM_SOFT_BULK_COPY)
-        op->pieces_left = pieces = MM_CEIL_DIV(op->bytes, piece_bytes(op->bytes));
+        op->pieces_left = pieces = MM_CEIL_DIV(op->bytes, piece_bytes(block, op->bytes));
     mm_soft_give(&pipe->fetched, pipe->fetched + count);
     if (mm_ballot(pieces != 0) == 0)
         return;
@@ -61,47 +76,100 @@ MM_WORKER void hand_over(struct block *block, int engine, uint32_t count)
     if (mm_lane() == MM_LANES - 1)
         first = atomicAdd(&block->offered, through);
     first = mm_from_lane(first, MM_LANES - 1) + through - pieces;
-    __threadfence_block(); /* orders the operation before its jobs, for the movers */
+    order_in_block(); /* orders the operation before its jobs, for the movers */
     const uint32_t job = 1 + (engine * MM_SOFT_PIPE + slot) * MOST_PIECES;
     for (uint32_t piece = 0; piece < pieces && running(block);)
         piece += atomicCAS(&block->jobs[(first + piece) % JOBS], 0, job + piece) == 0;
     mm_sync_lanes();
 }
 
-MM_WORKER void visit(const struct mm_soft_engine *nic, struct block *block, int engine, int queue,
-                     uint64_t doorbell)
+/* Starts to copy a visit's requests, in whole lines, as each read may cross PCIe. */
+MM_WORKER void stage(const struct mm_soft_engine *nic, const struct mm_soft_visit *visit,
+                     struct mm_send_queue copy)
 {
+    const struct mm_send_queue ring = mm_soft_send_queue(nic, visit->queue);
+    const uint32_t first = visit->cursor.fetched,
+                   rung = mm_soft_blocks_rung(visit->doorbell, first);
+    const uint32_t segments = MM_MIN(rung, copy.blocks) * MM_SEGMENTS_A_BLOCK;
     MM_NO_UNROLL
-    for (int round = 0; round < ROUNDS_A_VISIT; round++) {
-        while (!mm_soft_has_room(&block->pipes[engine]))
+    for (uint32_t i = mm_lane(); i < segments; i += MM_LANES)
+        __pipeline_memcpy_async(mm_wqe_segment(copy, first, i), mm_wqe_segment(ring, first, i),
+                                sizeof(struct mm_segment));
+    __pipeline_commit();
+}
+
+MM_WORKER void pay_visit(const struct mm_soft_engine *nic, struct block *block, int engine,
+                         struct mm_soft_visit *visit, uint64_t *bytes)
+{
+    struct mm_soft_pipe *pipe = &block->pipes[engine];
+    const struct mm_soft_view view = {nic->ranks <= NEAR_REGIONS ? block->regions : nic->regions,
+                                      {block->requests[engine], MM_SOFT_VISIT_BLOCKS,
+                                       MM_SOFT_FIRST_QUEUE + (uint32_t)visit->queue}};
+    stage(nic, visit, view.send);
+    mm_soft_begin_visit(nic, visit);
+    __pipeline_wait_prior(0);
+    mm_sync_lanes();
+    while (mm_soft_visit_goes_on(visit)) {
+        while (!mm_soft_has_room(pipe))
             if (!pause(block))
                 return;
-        const uint32_t count = mm_soft_fetch(nic, &block->pipes[engine], queue, doorbell);
+        const uint32_t count = mm_soft_fetch(nic, view, pipe, visit, bytes);
         if (count == 0)
             return;
         hand_over(block, engine, count);
-        if (mm_lane() == 0)
-            atomicAdd(&nic->control->fetches, 1);
-        if (count < MM_LANES / 2)
-            return;
     }
+}
+
+MM_WORKER struct mm_soft_visit visit_of_lane(const struct mm_soft_engine *nic,
+                                             struct mm_soft_visit mine, int lane)
+{
+    struct mm_soft_visit visit = {};
+    visit.queue = mine.queue + (lane - mm_lane()) * nic->engines;
+    visit.slot = mine.slot + lane - mm_lane();
+    visit.doorbell = mm_from_lane64(mine.doorbell, lane);
+    visit.cursor.fetched = mm_from_lane(mine.cursor.fetched, lane);
+    visit.cursor.completions = mm_from_lane(mine.cursor.completions, lane);
+    visit.cursor.failed = mm_from_lane(mine.cursor.failed, lane);
+    return visit;
+}
+
+/* Among all the NIC's engines. Neighbouring queues go to different blocks. */
+MM_WORKER int engine_number(int engine)
+{
+    return engine * gridDim.x + blockIdx.x;
 }
 
 MM_WORKER void fetch(const struct mm_soft_engine *nic, struct block *block, int engine)
 {
-    const int engines = gridDim.x * ENGINES, lowest = engine * gridDim.x + blockIdx.x;
-    while (lowest < nic->queue_count && mm_all_lanes(running(block)))
-        for (int base = lowest; base < nic->queue_count; base += engines * MM_LANES) {
-            const int mine = base + mm_lane() * engines;
-            uint64_t doorbell = 0;
-            uint32_t busy =
-                mm_ballot(mine < nic->queue_count && mm_soft_look(nic, mine, &doorbell));
+    const int number = engine_number(engine);
+    uint64_t bytes = 0;
+    while (mm_all_lanes(running(block)))
+        for (int base = 0; number + base * nic->engines < nic->queue_count; base += MM_LANES) {
+            struct mm_soft_visit mine = {number + (base + mm_lane()) * nic->engines,
+                                         number * nic->engine_slots + base + mm_lane()};
+            uint32_t busy = mm_ballot(mine.queue < nic->queue_count && mm_soft_look(nic, &mine));
             mm_sync_lanes(); /* orders each lane's doorbell before the other lanes' reads */
             for (; busy != 0; busy &= busy - 1) {
                 const int lane = mm_lowest_bit(busy);
-                visit(nic, block, engine, base + lane * engines, mm_from_lane64(doorbell, lane));
+                struct mm_soft_visit visit = visit_of_lane(nic, mine, lane);
+                pay_visit(nic, block, engine, &visit, &bytes);
+                if (mm_lane() == lane && visit.cursor.fetched != mine.cursor.fetched) {
+                    nic->cursors[visit.slot] = visit.cursor;
+                    atomicAdd(&nic->control->visits, 1);
+                }
             }
         }
+    if (bytes != 0)
+        mm_add_relaxed64(&nic->control->bytes, bytes, MM_SCOPE_DEVICE);
+}
+
+MM_WORKER void retire(const struct mm_soft_engine *nic, struct block *block, int engine)
+{
+    struct mm_soft_pipe *pipe = &block->pipes[engine];
+    while (mm_all_lanes(running(block)))
+        if (mm_all_lanes(mm_soft_take(&pipe->fetched) != pipe->retired) &&
+            !mm_soft_retire(nic, pipe))
+            __nanosleep(PAUSE_NS);
 }
 
 /* 0 once the block is stopping. */
@@ -110,24 +178,26 @@ MM_WORKER uint32_t claim_job(struct block *block)
     uint32_t job = 0;
     if (mm_lane() == 0) {
         uint32_t *slot = &block->jobs[atomicAdd(&block->claimed, 1) % JOBS];
-        while ((job = atomicExch(slot, 0)) == 0 && running(block))
-            __nanosleep(PAUSE_NS);
-        __threadfence_block(); /* orders the job before the reads of its operation and payload */
+        while ((mm_soft_take(slot) == 0 || (job = atomicExch(slot, 0)) == 0) && running(block))
+            __nanosleep(4 * PAUSE_NS);
+        order_in_block(); /* orders the job before the reads of its operation and payload */
     }
     mm_sync_lanes();
     return mm_from_lane(job, 0);
 }
 
-MM_WORKER void move(struct block *block)
+MM_WORKER void move(struct block *block, int index)
 {
+    struct mover mover = {block->buffered ? &block->buffers[index] : NULL, &block->barriers[index],
+                          0};
+    mover_prepare(&mover);
     for (uint32_t job; (job = claim_job(block)) != 0;) {
         const uint32_t slot = (job - 1) / MOST_PIECES;
         struct mm_soft_op *op = &block->pipes[slot / MM_SOFT_PIPE].ops[slot % MM_SOFT_PIPE];
-        const uint32_t size = piece_bytes(op->bytes), at = (job - 1) % MOST_PIECES * size;
-        mm_copy_vectors<LOADS>(op->to + at, op->local + at, MM_MIN(size, op->bytes - at));
-        mm_sync_lanes();
+        const uint32_t size = piece_bytes(block, op->bytes), at = (job - 1) % MOST_PIECES * size;
+        mover_copy(&mover, op->to + at, op->local + at, MM_MIN(size, op->bytes - at));
         if (mm_lane() == 0) {
-            __threadfence_block(); /* orders the copy before the count, for the warp that retires */
+            order_in_block(); /* orders the copy before the count, for the warp that retires */
             atomicSub(&op->pieces_left, 1);
         }
     }
@@ -140,48 +210,60 @@ MM_WORKER void supervise(const struct mm_soft_engine *nic)
     const struct mm_path path = {MM_NO_PEER, 0, MM_PHASE_FLUSH};
     const uint32_t launch = control->launches[blockIdx.x]++;
     struct mm_wait wait = {0, 0};
-    uint32_t fetches = 0;
+    uint32_t visits = 0;
     while (mm_load_relaxed32(&control->leaves, MM_SCOPE_DEVICE) == launch &&
            mm_keep_waiting(&nic->watch, &wait, MM_CAUSE_NO_PROGRESS, path)) {
         if (wait.polls % MM_POLLS_A_CHECK != 0)
             continue;
-        const uint32_t now = mm_load_relaxed32(&control->fetches, MM_SCOPE_DEVICE);
-        if (now != fetches)
+        const uint32_t now = mm_load_relaxed32(&control->visits, MM_SCOPE_DEVICE);
+        if (now != visits)
             wait.polls = 0;
-        fetches = now;
+        visits = now;
     }
 }
 
 static __global__ void __launch_bounds__(MM_SOFT_THREADS, 1)
-    soft_nic(const __grid_constant__ struct mm_soft_engine nic)
+    soft_nic(const __grid_constant__ struct mm_soft_engine nic, bool buffered)
 {
-    __shared__ struct block block;
+    extern __shared__ __align__(128) char shared_memory[];
+    struct block *block = (struct block *)shared_memory;
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
-    block.jobs[threadIdx.x] = 0;
-    static_assert(JOBS == +MM_SOFT_THREADS, "each thread clears one job");
+    if (threadIdx.x < JOBS)
+        block->jobs[threadIdx.x] = 0;
+    if (threadIdx.x < MM_MIN(nic.ranks, NEAR_REGIONS))
+        block->regions[threadIdx.x] = nic.regions[threadIdx.x];
     if (threadIdx.x < ENGINES)
-        block.pipes[threadIdx.x].fetched = block.pipes[threadIdx.x].retired = 0;
-    if (threadIdx.x == 0)
-        block.offered = block.claimed = block.stopping = 0;
+        block->pipes[threadIdx.x].fetched = block->pipes[threadIdx.x].retired = 0;
+    if (threadIdx.x == 0) {
+        block->offered = block->claimed = block->stopping = 0;
+        block->buffered = buffered;
+    }
     __syncthreads();
 
-    const int warp = threadIdx.x / MM_LANES;
-    if (warp < ENGINES) {
-        fetch(&nic, &block, warp);
-    } else if (warp < 2 * ENGINES) {
-        while (mm_soft_retire(&nic, &block.pipes[warp - ENGINES]) || pause(&block))
-            continue;
-    } else if (warp > 2 * ENGINES) {
-        move(&block);
-    } else if (mm_lane() == 0) {
-        supervise(&nic);
-        atomicExch(&block.stopping, 1);
+    const int warp = mm_from_lane(threadIdx.x / MM_LANES, 0), engine = warp % ENGINES;
+    if (warp > SUPERVISOR_WARP) {
+        move(block, warp - SUPERVISOR_WARP - 1);
+    } else if (warp == SUPERVISOR_WARP) {
+        if (mm_lane() == 0) {
+            supervise(&nic);
+            atomicExch(&block->stopping, 1);
+        }
+    } else if (engine_number(engine) < nic.queue_count) {
+        if (warp < ENGINES)
+            fetch(&nic, block, engine);
+        else
+            retire(&nic, block, engine);
     }
 }
 
 const void *mm_soft_kernel(void)
 {
     return (const void *)soft_nic;
+}
+
+int mm_soft_shared_bytes(bool buffered)
+{
+    return buffered ? sizeof(struct block) : offsetof(struct block, buffers);
 }

@@ -9,32 +9,58 @@
 
 #include <string.h>
 
+/* One or two aligned words go whole, as the peer may be polling them. */
 MM_WORKER void mm_soft_copy(const struct mm_soft_engine *nic, const struct mm_soft_op *op)
 {
     if (op->action == MM_SOFT_COPY) {
-        if (MM_LANES > 1 && ((uintptr_t)op->to | (uintptr_t)op->local | op->bytes) % 8 == 0)
-            for (uint32_t i = 0; i < op->bytes / 8; i++)
-                ((uint64_t *)op->to)[i] = ((const uint64_t *)op->local)[i];
-        else
+        if (op->bytes <= 16 && ((uintptr_t)op->to | (uintptr_t)op->local | op->bytes) % 8 == 0) {
+            const uint32_t end = op->bytes / 8 - 1;
+            const uint64_t first = *(const uint64_t *)op->local;
+            const uint64_t last = ((const uint64_t *)op->local)[end];
+            mm_publish64((uint64_t *)op->to, first);
+            if (end != 0)
+                mm_publish64((uint64_t *)op->to + end, last);
+        } else {
             memcpy(op->to, op->local, op->bytes);
+        }
     }
     if (op->bytes > 1)
         mm_inject_corruption(&nic->injection, op->to, op->value);
 }
 
-MM_WORKER void mm_soft_store(const struct mm_soft_engine *nic, const struct mm_soft_op *op)
+/* Of the lanes that store a word to one address, only the last needs to. */
+MM_WORKER void mm_soft_store_words(const struct mm_soft_op *op, bool has_word)
 {
-    if (op->action == MM_SOFT_WORD) {
+#ifdef __CUDACC__
+    const uint32_t words = mm_ballot(has_word);
+    if (has_word && (words & (words - 1)) != 0)
+        has_word = __match_any_sync(words, (uintptr_t)op->to) >> mm_lane() == 1;
+#endif
+    if (has_word)
         mm_publish64((uint64_t *)op->to, op->value);
-    } else if (op->action == MM_SOFT_ADD) {
-        const uint64_t old = mm_add_acq_rel64((uint64_t *)op->to, op->value, MM_SCOPE_SYSTEM);
-        memcpy(op->local, &old, sizeof old);
-    } else {
-        const struct mm_send_queue send = mm_soft_send_queue(nic, op->queue);
-        for (uint32_t at = 4; at < 4 + op->bytes; at++) {
-            const uint32_t segment = (uint32_t)op->value + at / 16;
-            op->to[at - 4] = ((const char *)mm_wqe_segment(send, op->index, segment))[at % 16];
+    mm_sync_lanes();
+}
+
+/* An add, or an inline write that is not one word. All lanes have the same operation. */
+MM_WORKER void mm_soft_store_rare(const struct mm_soft_engine *nic, const struct mm_soft_op *op)
+{
+    enum { BYTES_A_LANE = 8 };
+    const struct mm_send_queue send = mm_soft_send_queue(nic, op->queue);
+    if (op->action == MM_SOFT_ADD) {
+        if (mm_lane() == 0) {
+            const uint64_t old = mm_add_acq_rel64((uint64_t *)op->to, op->value, MM_SCOPE_SYSTEM);
+            memcpy(op->local, &old, sizeof old);
         }
+        return;
+    }
+    /* The payload follows its 4-byte count. */
+    const uint32_t end = 4 + op->bytes;
+    for (uint32_t at = mm_lane() * BYTES_A_LANE; at < end; at += MM_LANES * BYTES_A_LANE) {
+        const struct mm_segment *segment =
+            mm_wqe_segment(send, op->index, (uint32_t)op->value + at / 16);
+        const uint64_t held = at % 16 == 0 ? segment->low : segment->high;
+        for (uint32_t byte = MM_MAX(at, 4); byte < MM_MIN(at + BYTES_A_LANE, end); byte++)
+            op->to[byte - 4] = (char)(held >> byte % 8 * 8);
     }
 }
 
@@ -51,35 +77,45 @@ MM_WORKER void mm_soft_complete(const struct mm_soft_engine *nic, const struct m
     mm_publish128(&mm_cqe_at(queue, op->completion)->tail, tail);
 }
 
+/* How many of the oldest operations can go together. A rare one goes by itself. */
+MM_WORKER uint32_t mm_soft_count_ready(const struct mm_soft_pipe *pipe, uint32_t first, bool *rare)
+{
+    const uint32_t lane = (uint32_t)mm_lane();
+    const struct mm_soft_op *op = &pipe->ops[(first + lane) % MM_SOFT_PIPE];
+    const bool ready = lane < mm_soft_take(&pipe->fetched) - first &&
+                       mm_soft_take(&op->pieces_left) == 0 &&
+                       (op->due_ns == 0 || op->due_ns <= mm_now_ns());
+    const uint32_t common = mm_ballot(ready && op->action <= MM_SOFT_WORD);
+    *rare = mm_ballot(ready) & ~common & 1;
+    return *rare ? 1 : (uint32_t)mm_count_bits(common & ~(common + 1));
+}
+
 /* False if none was ready. */
 MM_WORKER bool mm_soft_retire(const struct mm_soft_engine *nic, struct mm_soft_pipe *pipe)
 {
+    bool rare;
     const uint32_t lane = (uint32_t)mm_lane(), first = pipe->retired;
-    const struct mm_soft_op *op = &pipe->ops[(first + lane) % MM_SOFT_PIPE];
-    const uint32_t ready = mm_ballot(lane < mm_soft_take(&pipe->fetched) - first &&
-                                     mm_soft_take(&op->pieces_left) == 0 &&
-                                     (op->due_ns == 0 || op->due_ns <= mm_now_ns()));
-    const uint32_t count = (uint32_t)mm_count_bits(ready & ~(ready + 1));
+    const uint32_t count = mm_soft_count_ready(pipe, first, &rare);
     if (count == 0)
         return false;
-
-    const uint32_t action = lane < count ? op->action : (uint32_t)MM_SOFT_NOTHING;
-    if (action == MM_SOFT_COPY || action == MM_SOFT_BULK_COPY)
-        mm_soft_copy(nic, op);
-    mm_sync_lanes();
-    /* Orders the copies before the signals, for the peer, and before the completions. */
-    mm_order(MM_SCOPE_SYSTEM);
-    for (uint32_t left = mm_ballot(action >= MM_SOFT_WORD); left != 0; left &= left - 1) {
-        if (mm_lane() == mm_lowest_bit(left))
-            mm_soft_store(nic, op);
-        mm_sync_lanes();
-    }
-    /* Orders an add's result, and the reads of an inline payload, before the completions. */
-    if (mm_ballot(action > MM_SOFT_WORD) != 0)
-        mm_order(MM_SCOPE_SYSTEM);
-    if (lane < count && op->completes)
-        mm_soft_complete(nic, op);
+    const bool mine = lane < count;
+    mm_sync_lanes(); /* passes what the first lane acquired on to the others */
+    const struct mm_soft_op op = pipe->ops[(first + (mine ? lane : 0)) % MM_SOFT_PIPE];
     mm_soft_give(&pipe->retired, first + count);
+
+    const bool copies = mine && (op.action == MM_SOFT_COPY || op.action == MM_SOFT_BULK_COPY);
+    if (rare)
+        mm_soft_store_rare(nic, &op);
+    else if (copies)
+        mm_soft_copy(nic, &op);
+    if (rare || mm_ballot(copies) != 0) {
+        mm_sync_lanes();
+        /* Orders these writes before the signals, for the peer, and before the completions. */
+        mm_order(nic->peer_scope);
+    }
+    mm_soft_store_words(&op, mine && op.action == MM_SOFT_WORD);
+    if (mine && op.completes)
+        mm_soft_complete(nic, &op);
     return true;
 }
 

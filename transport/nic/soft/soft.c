@@ -11,7 +11,7 @@
 #include "transport/nic/soft/gpu.h"
 #endif
 
-enum { REQUESTS_A_VISIT = 32 };
+enum { SLOTS_A_LINE = 32 };
 
 /* A proxy worker's view of a queue. */
 struct host_queue {
@@ -33,27 +33,35 @@ struct soft_nic {
 #endif
 };
 
+static bool await_room(struct soft_nic *soft)
+{
+    while (!mm_soft_has_room(&soft->pipe) && !mm_soft_retire(&soft->engine, &soft->pipe))
+        if (mm_load_relaxed32(&soft->thread.stopping, MM_SCOPE_SYSTEM) || sched_yield() != 0)
+            return false;
+    return true;
+}
+
 /* The CPU's one engine. */
 static bool serve_queues(void *context)
 {
     struct soft_nic *soft = context;
     const struct mm_soft_engine *engine = &soft->engine;
     struct mm_soft_pipe *pipe = &soft->pipe;
+    uint64_t bytes = engine->control->bytes;
     bool busy = false;
     for (int queue = 0; queue < engine->queue_count; queue++) {
-        uint64_t doorbell;
-        if (!mm_soft_look(engine, queue, &doorbell))
+        struct mm_soft_visit visit = {.queue = queue, .slot = queue};
+        if (!mm_soft_look(engine, &visit))
             continue;
-        for (int i = 0; i < REQUESTS_A_VISIT; i++) {
-            while (!mm_soft_has_room(pipe) && !mm_soft_retire(engine, pipe))
-                if (mm_load_relaxed32(&soft->thread.stopping, MM_SCOPE_SYSTEM) ||
-                    sched_yield() != 0)
-                    return false;
-            if (mm_soft_fetch(engine, pipe, queue, doorbell) == 0)
-                break;
+        const struct mm_soft_view view = {engine->regions, mm_soft_send_queue(engine, queue)};
+        mm_soft_begin_visit(engine, &visit);
+        while (mm_soft_visit_goes_on(&visit) && await_room(soft) &&
+               mm_soft_fetch(engine, view, pipe, &visit, &bytes) != 0) {
+            mm_store_relaxed64(&engine->control->bytes, bytes, MM_SCOPE_SYSTEM);
             pipe->fetched++;
             busy = true;
         }
+        engine->cursors[queue] = visit.cursor;
     }
     while (mm_soft_retire(engine, pipe))
         busy = true;
@@ -88,10 +96,11 @@ static enum mm_status make_queues(struct soft_nic *soft)
     struct mm_soft_engine *engine = &soft->engine;
     const struct mm_device device = soft->config.device;
     const size_t count = (size_t)engine->queue_count;
+    const size_t slots = (size_t)engine->engines * (size_t)engine->engine_slots;
     const uint32_t first = (uint32_t)soft->nic.first_index, record = mm_record_value(first);
     const uint64_t doorbell = mm_doorbell_value(0, first);
     const struct mm_cqe unwritten = {.tail.high = (uint64_t)MM_CQE_UNWRITTEN << 60};
-    const struct mm_soft_queue state = {.fetched = first};
+    const struct mm_soft_cursor cursor = {.fetched = first};
     const struct host_queue view = {first, first, 0};
     const bool in_host = soft->nic.queues_in_host;
 
@@ -99,11 +108,11 @@ static enum mm_status make_queues(struct soft_nic *soft)
                  count * engine->depth * MM_SEGMENTS_A_BLOCK, (void **)&engine->rings));
     MM_TRY(place(device, in_host, &unwritten, sizeof unwritten, count * engine->completion_entries,
                  (void **)&engine->completions));
-    MM_TRY(place(device, soft->doorbells_in_host, &record, sizeof record, count,
+    MM_TRY(place(device, soft->doorbells_in_host, &record, sizeof record, slots,
                  (void **)&engine->records));
-    MM_TRY(place(device, soft->doorbells_in_host, &doorbell, sizeof doorbell, count,
+    MM_TRY(place(device, soft->doorbells_in_host, &doorbell, sizeof doorbell, slots,
                  (void **)&engine->doorbells));
-    MM_TRY(place(device, false, &state, sizeof state, count, (void **)&engine->queues));
+    MM_TRY(place(device, false, &cursor, sizeof cursor, slots, (void **)&engine->cursors));
     MM_TRY(place(device, true, &view, sizeof view, count, (void **)&soft->host_queues));
     return mm_device_alloc(device, sizeof *engine->control, (void **)&engine->control);
 }
@@ -124,10 +133,15 @@ static enum mm_status soft_open(const struct mm_nic_config *config, struct mm_ni
                                 .first_index = config->first_index,
                                 .sms = on_cpu ? 0 : settings->nic_sms};
     soft->doorbells_in_host = soft->nic.queues_in_host || settings->doorbell == MM_DOORBELL_CPU;
+    const int queues = mm_nic_queue_count(settings, config->peers->ranks);
+    const int engines = on_cpu ? 1 : settings->nic_sms * MM_SOFT_BLOCK_ENGINES;
     soft->engine = (struct mm_soft_engine){
         .depth = (uint32_t)settings->queue_depth,
         .completion_entries = (uint32_t)MM_MAX(settings->queue_depth, MM_FEWEST_CQES),
-        .queue_count = mm_nic_queue_count(settings, config->peers->ranks),
+        .queue_count = queues,
+        .engines = engines,
+        .engine_slots = MM_ROUND_UP(MM_CEIL_DIV(queues, engines), SLOTS_A_LINE),
+        .peer_scope = MM_SCOPE_DEVICE,
         .rank = config->peers->rank,
         .ranks = config->peers->ranks,
         .channels = settings->channels,
@@ -163,6 +177,8 @@ static enum mm_status map_regions(struct soft_nic *soft, struct mm_soft_region *
         MM_TRY(mm_window_map(window, peer));
         const bool one_clock =
             soft->config.device.kind == MM_DEVICE_CPU || mm_same_gpu(peers, peers->rank, peer);
+        if (!one_clock)
+            soft->engine.peer_scope = MM_SCOPE_SYSTEM;
         char *memory = window->mapped[peer];
         regions[peer] = (struct mm_soft_region){
             memory, named[peer].address, window->bytes,
@@ -202,7 +218,7 @@ static void soft_close(struct mm_nic *nic)
     release(device, nic->queues_in_host, soft->engine.completions);
     release(device, soft->doorbells_in_host, soft->engine.records);
     release(device, soft->doorbells_in_host, soft->engine.doorbells);
-    mm_device_free(device, soft->engine.queues);
+    mm_device_free(device, soft->engine.cursors);
     mm_device_free(device, soft->engine.regions);
     mm_device_free(device, soft->engine.control);
     mm_host_free(device, soft->host_queues);
@@ -227,7 +243,8 @@ static uint64_t soft_post(struct mm_nic *nic, int queue, const struct mm_nic_req
             mm_wqe_write(send, wqe,
                          (struct mm_wqe_data){request->source, request->local_key, request->bytes});
     }
-    mm_ring_doorbell(&soft->engine.records[queue], &soft->engine.doorbells[queue], send.number,
+    const int slot = mm_soft_slot(&soft->engine, queue);
+    mm_ring_doorbell(&soft->engine.records[slot], &soft->engine.doorbells[slot], send.number,
                      *posted, MM_SCOPE_SYSTEM);
     return 0;
 }
@@ -259,8 +276,8 @@ static void soft_export_queue(const struct mm_nic *nic, int queue, struct mm_gda
     const struct mm_soft_engine *engine = &((const struct soft_nic *)nic)->engine;
     exported->send = mm_soft_send_queue(engine, queue);
     exported->completions = mm_soft_completion_queue(engine, queue);
-    exported->record = &engine->records[queue];
-    exported->doorbell = &engine->doorbells[queue];
+    exported->record = &engine->records[mm_soft_slot(engine, queue)];
+    exported->doorbell = &engine->doorbells[mm_soft_slot(engine, queue)];
 }
 
 static void soft_export_vector(const struct mm_nic *nic, int peer, struct mm_segment *vector)
@@ -282,13 +299,11 @@ static enum mm_status soft_launch(struct mm_nic *nic, const struct mm_launch *la
 static enum mm_status count_bytes(const struct soft_nic *soft, uint64_t *total)
 {
     const struct mm_device device = soft->config.device;
-    const size_t count = (size_t)soft->engine.queue_count;
-    const struct mm_soft_queue *queues;
+    const uint64_t *bytes;
     MM_TRY(
-        mm_host_view(device, soft->engine.queues, count * sizeof *queues, (const void **)&queues));
-    for (size_t queue = 0; queue < count; queue++)
-        *total += mm_load_relaxed64(&queues[queue].bytes, MM_SCOPE_SYSTEM);
-    mm_host_view_release(device, queues);
+        mm_host_view(device, &soft->engine.control->bytes, sizeof *bytes, (const void **)&bytes));
+    *total = mm_load_relaxed64(bytes, MM_SCOPE_SYSTEM);
+    mm_host_view_release(device, bytes);
     return MM_OK;
 }
 

@@ -1,0 +1,194 @@
+#include "app/micro/command.h"
+
+#include "app/launch/ranks.h"
+#include "app/launch/together.h"
+#include "app/micro/clock_fit.h"
+#include "app/micro/micro_options.h"
+#include "app/system.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_COLUMNS = 32 };
+
+struct command {
+    const struct mm_experiment *only; /* NULL for all */
+    struct mm_micro_command_line line;
+    struct mm_report report;
+    json_t *findings;
+    struct mm_column columns[MOST_COLUMNS];
+};
+
+static void add_to_row(void *context, json_t *fields)
+{
+    mm_report_add_to_row(&((struct command *)context)->report, fields);
+}
+
+static enum mm_status end_row(void *context)
+{
+    return mm_report_end_row(&((struct command *)context)->report);
+}
+
+static void add_finding(void *context, json_t *finding)
+{
+    struct command *command = context;
+    bool known = false;
+    for (size_t i = 0; i < json_array_size(command->findings); i++)
+        known |= json_equal(json_array_get(command->findings, i), finding);
+    if (!known) {
+        mm_report_note(&command->report, "%s", json_string_value(json_object_get(finding, "text")));
+        json_array_append(command->findings, finding);
+        mm_report_set(&command->report, "findings", json_copy(command->findings));
+    }
+    json_decref(finding);
+}
+
+static void warn(void *context, const char *text)
+{
+    mm_report_warn(&((struct command *)context)->report, "%s", text);
+}
+
+static void begin_table(struct command *command, const struct mm_experiment *experiment)
+{
+    struct mm_column *next = command->columns;
+    for (const struct mm_column *column = experiment->columns; column->key; column++)
+        *next++ = *column;
+    for (const struct mm_column *column = experiment->published_columns;
+         command->line.micro.published && column->key; column++)
+        *next++ = *column;
+    *next = (struct mm_column){0};
+    mm_report_print_notes(&command->report);
+    if (command->report.text)
+        fputs("#\n", command->report.text);
+    MM_REPORT_SAY(&command->report, "%s: %s", experiment->name, experiment->summary);
+    mm_report_next_table(&command->report, command->columns);
+}
+
+static void survey_gpus(const struct mm_seat *seats, int ranks, struct mm_micro_rank *me)
+{
+    me->sms = seats->gpu.sms;
+    me->gpu_ranks = 1;
+    for (int rank = 0; me->device.kind == MM_DEVICE_CUDA && rank < ranks; rank++) {
+        int sharing = 0;
+        for (int other = 0; other < ranks; other++)
+            sharing +=
+                memcmp(seats[rank].gpu.uuid, seats[other].gpu.uuid, sizeof seats->gpu.uuid) == 0;
+        me->sms = MM_MIN(me->sms, seats[rank].gpu.sms);
+        me->gpu_ranks = MM_MAX(me->gpu_ranks, sharing);
+    }
+}
+
+static void stop_waiting(void *watch, enum mm_status status, const char *cause)
+{
+    (void)status, (void)cause;
+    mm_watch_raise_from_host(watch, MM_CAUSE_ABORTED,
+                             (struct mm_path){MM_NO_PEER, 0, MM_PHASE_BENCHMARK}, 0);
+}
+
+static enum mm_status run_experiments(struct command *command, const struct mm_micro_rank *me)
+{
+    for (const struct mm_experiment *const *experiment = mm_experiments; *experiment;
+         experiment++) {
+        if (command->only && command->only != *experiment)
+            continue;
+        if (me->output)
+            begin_table(command, *experiment);
+        MM_TRY(mm_experiment_run(*experiment, &command->line.micro, me, !command->only));
+    }
+    return MM_OK;
+}
+
+static enum mm_status run_seated(struct command *command, const struct mm_group *group,
+                                 struct mm_seat *seats)
+{
+    const struct mm_micro_output output = {command, add_to_row, end_row, add_finding, warn};
+    struct mm_watch watch;
+    struct mm_micro_rank me = {
+        .group = group, .watch = &watch, .output = group->rank == 0 ? &output : NULL};
+    MM_TRY(mm_seat_take(group, command->line.launch.device, seats, &me.stream));
+    me.device = seats[group->rank].device;
+    me.host = seats[group->rank].host;
+    survey_gpus(seats, group->size, &me);
+    if (group->rank == 0)
+        mm_system_report_seats(&command->report, seats, group->size);
+
+    struct mm_failure_hook stop = {MM_STAGE_STOP, stop_waiting, &watch, NULL};
+    MM_TRY(mm_watch_create(me.device, command->line.micro.timeout_s, &watch));
+    mm_job_add_hook(&stop);
+    const enum mm_status status = run_experiments(command, &me);
+    if (status != MM_OK)
+        mm_job_fail(status);
+    mm_job_remove_hook(&stop);
+    mm_watch_destroy(me.device, &watch);
+    mm_stream_destroy(me.device, me.stream);
+    return MM_OK;
+}
+
+static enum mm_status run_rank(struct mm_rank *rank, void *argument)
+{
+    struct mm_seat *seats;
+    MM_TRY(mm_cpu_alloc(rank->group.size * sizeof *seats, (void **)&seats));
+    const enum mm_status status = run_seated(argument, &rank->group, seats);
+    free(seats);
+    return status;
+}
+
+static enum mm_status carry_out(struct command *command)
+{
+    struct mm_micro_command_line *line = &command->line;
+    const bool reports = mm_processes()->index == 0;
+    if (line->fit)
+        return reports ? mm_clock_fit_command(line->fit, line->report) : MM_OK;
+    MM_TRY(reports ? mm_report_check_files(line->report, &(struct mm_named_file){0}, 1) : MM_OK);
+    MM_TRY(mm_micro_options_resolve(line));
+    if (reports) {
+        mm_report_open(&command->report, line->report, false, "results", NULL);
+        mm_report_set(&command->report, "findings", json_array());
+        mm_system_report_job(&command->report);
+    }
+    mm_ranks_run(line->launch.timeout_s, run_rank, command);
+    return reports ? mm_report_close(&command->report) : MM_OK;
+}
+
+static void list_experiments(void)
+{
+    printf("Usage: minimoe micro NAME [OPTION...]\nMicrobenchmarks of the transports that the "
+           "layer uses.\n\n");
+    for (const struct mm_experiment *const *experiment = mm_experiments; *experiment; experiment++)
+        printf("  %-12s%s\n", (*experiment)->name, (*experiment)->summary);
+    printf("  %-12s%s\n\nSee minimoe micro NAME --help for the options.\n", "all",
+           "A short form of each");
+}
+
+enum mm_status mm_micro_command(int argc, char **argv)
+{
+    const char *name = argc > 1 ? argv[1] : "--help";
+    MM_TRY(mm_require_same("the experiment", name, strlen(name)));
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
+        if (mm_processes()->index == 0)
+            list_experiments();
+        return MM_OK;
+    }
+    const struct mm_experiment *const *only = mm_experiments;
+    while (*only && strcmp((*only)->name, name) != 0)
+        only++;
+    if (!*only && strcmp(name, "all") != 0)
+        return mm_fail(
+            MM_BAD_INPUT,
+            "'%s' is not an experiment; name one first, from the list that minimoe micro prints",
+            name);
+
+    struct command *command;
+    bool helped;
+    MM_TRY(mm_cpu_alloc(sizeof *command, (void **)&command));
+    command->only = *only;
+    command->findings = json_array();
+    enum mm_status status =
+        mm_micro_options_parse(*only, argc - 1, argv + 1, &command->line, &helped);
+    if (status == MM_OK && !helped)
+        status = carry_out(command);
+    mm_setting_options_free(&command->line.settings);
+    json_decref(command->findings);
+    free(command);
+    return status;
+}

@@ -1,0 +1,9 @@
+add_library(mm_micro STATIC
+    crew.c fit.c lab.c micro.c outliers.c payload.c published.c trial.c
+    bandwidth.c completion.c isolation.c issue.c occupancy.c ordering.c pairs.c rate.c scaling.c)
+target_link_libraries(mm_micro PUBLIC mm_transport PRIVATE m)
+
+if(MM_WITH_CUDA)
+    target_sources(mm_micro PRIVATE workers.cu)
+    add_subdirectory(callers)
+endif()

@@ -1,0 +1,14 @@
+/* The flood of `bandwidth`, which `pairs` sends too. */
+#ifndef MM_MICRO_BANDWIDTH_H
+#define MM_MICRO_BANDWIDTH_H
+
+#include "micro/trial.h"
+
+/* The layer's calls on a few queues to one peer, by each rank that `sends`. */
+struct mm_trial mm_bandwidth_trial(const struct mm_lab *lab, enum mm_link_kind kind, uint32_t bytes,
+                                   int peer, bool sends);
+
+enum mm_status mm_bandwidth_connect(struct mm_lab *lab, enum mm_link_kind kind,
+                                    uint64_t window_bytes);
+
+#endif

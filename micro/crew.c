@@ -1,0 +1,115 @@
+#include "micro/crew.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#if MM_WITH_CUDA
+#include "base/cuda_check.h"
+#endif
+
+enum { MOST_CPU_WORKERS = 32, BLOCKS_AN_SM = 2, WARP = 32 };
+
+bool mm_crew_fits(struct mm_lab *lab, int blocks, int threads, int launchers)
+{
+    if (!lab->on_gpu) {
+        if (blocks * threads <= MOST_CPU_WORKERS)
+            return true;
+        mm_lab_skip(lab, "%d threads, which need a GPU: a rank on the CPU runs %d at most",
+                    blocks * threads, MOST_CPU_WORKERS);
+        return false;
+    }
+    /* A NIC needs whole SMs, even if the other ranks' blocks came first and took one each. */
+    const int sharing = MM_MIN(launchers, lab->me.gpu_ranks);
+    const int left = lab->me.sms - sharing * mm_transport_place(lab->transport).nic_sms;
+    if ((sharing - 1) * blocks <= left && sharing * blocks <= BLOCKS_AN_SM * left)
+        return true;
+    mm_lab_skip(lab,
+                "%d blocks, which do not fit %d times on %d SMs beside the NICs; use fewer "
+                "blocks, NIC SMs or ranks a GPU",
+                blocks, sharing, lab->me.sms);
+    return false;
+}
+
+/* The host's half of a bare round trip. */
+static void echo(const struct mm_lab *lab, const struct mm_ping *ping)
+{
+    for (uint32_t round = 1; ping->takes_part && ping->echo && round <= ping->rounds; round++) {
+        uint64_t began = 0;
+        for (uint32_t polls = 1; mm_load_acquire64(ping->echo, MM_SCOPE_SYSTEM) != round; polls++) {
+            if (lab->on_gpu && polls % 65536 != 0)
+                continue;
+            began = began ? began : mm_now_ns();
+            /* The worker's own deadline then reports it. */
+            if (mm_now_ns() - began > lab->me.watch->timeout_ns || sched_yield() != 0)
+                return;
+        }
+        mm_publish64(ping->echo + MM_ECHO_REPLY, round);
+    }
+}
+
+struct hand {
+    const struct mm_link *link;
+    const struct mm_trial *trial;
+    int block, thread;
+    uint32_t workers;
+    pthread_t id;
+};
+
+static void *run_hand(void *context)
+{
+    const struct hand *hand = context;
+    mm_trial_work(hand->trial->method, hand->link, hand->trial, hand->block, hand->thread,
+                  hand->workers);
+    return NULL;
+}
+
+static enum mm_status run_threads(const struct mm_lab *lab, const struct mm_trial *trial)
+{
+    const int threads = MM_MAX(trial->flood.threads, 1);
+    const int count = mm_trial_flood_blocks(trial) * threads + trial->ping.takes_part;
+    struct hand hands[MOST_CPU_WORKERS];
+    int started = 0, error = 0;
+    MM_TRY(mm_group_barrier(lab->me.group));
+    for (; started < count && error == 0; started += error == 0) {
+        hands[started] = (struct hand){lab->link, trial, started / threads, started % threads,
+                                       .workers = (uint32_t)count};
+        error = pthread_create(&hands[started].id, NULL, run_hand, &hands[started]);
+    }
+    if (error != 0)
+        mm_watch_raise_from_host(lab->me.watch, MM_CAUSE_ABORTED,
+                                 (struct mm_path){MM_NO_PEER, 0, MM_PHASE_BENCHMARK}, 0);
+    else
+        echo(lab, &trial->ping);
+    while (started > 0)
+        pthread_join(hands[--started].id, NULL);
+    errno = error;
+    return error ? mm_fail(MM_UNAVAILABLE, "a worker could not be started (%m); use fewer threads")
+                 : MM_OK;
+}
+
+#if MM_WITH_CUDA
+static enum mm_status run_kernel(const struct mm_lab *lab, const struct mm_trial *trial)
+{
+    void *arguments[] = {(void *)lab->link, (void *)trial};
+    const struct mm_launch launch = {
+        mm_trial_kernel(trial->method), mm_trial_flood_blocks(trial) + trial->ping.takes_part,
+        MM_ROUND_UP(MM_MAX(trial->flood.threads, 1), WARP), 0, .arguments = arguments};
+    struct cudaFuncAttributes loaded; /* loading it later would wait for a peer's, which spins */
+    MM_TRY_CUDA(cudaFuncGetAttributes(&loaded, launch.kernel));
+    MM_TRY(mm_group_barrier(lab->me.group));
+    if (launch.blocks == 0)
+        return MM_OK;
+    MM_TRY(mm_transport_launch(lab->transport, &launch, lab->me.stream));
+    echo(lab, &trial->ping);
+    return mm_stream_wait(lab->me.device, lab->me.stream);
+}
+#endif
+
+enum mm_status mm_crew_run(const struct mm_lab *lab, const struct mm_trial *trial)
+{
+#if MM_WITH_CUDA
+    if (lab->on_gpu)
+        return run_kernel(lab, trial);
+#endif
+    return run_threads(lab, trial);
+}

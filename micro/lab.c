@@ -1,0 +1,236 @@
+#include "micro/lab.h"
+
+#include "base/parse.h"
+#include "micro/published.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <string.h>
+
+enum { MOST_SETTINGS = 96 };
+
+int mm_lab_choose(const struct mm_lab *lab, int given, int full, int brief, int on_cpu)
+{
+    if (given >= 0)
+        return given;
+    if (!lab->on_gpu)
+        return on_cpu;
+    return lab->options->is_short ? brief : full;
+}
+
+bool mm_set_has(unsigned set, int member)
+{
+    return set >> member & 1;
+}
+
+bool mm_lab_wants(const struct mm_lab *lab, enum mm_link_kind kind)
+{
+    const unsigned given = lab->options->transports;
+    return given ? mm_set_has(given, kind) : mm_has_queues(kind);
+}
+
+const char *mm_lab_setting(const struct mm_lab *lab, const char *name)
+{
+    const size_t length = strlen(name);
+    for (const char *const *setting = lab->options->settings; *setting; setting++)
+        if (strncmp(*setting, name, length) == 0 && (*setting)[length] == '=')
+            return *setting + length + 1;
+    return NULL;
+}
+
+int mm_lab_setting_or(const struct mm_lab *lab, const char *name, int usual)
+{
+    const char *text = mm_lab_setting(lab, name);
+    uint64_t value;
+    return text && mm_parse_whole(text, &value) && value <= INT_MAX ? (int)value : usual;
+}
+
+int mm_lab_queue_depth(const struct mm_lab *lab)
+{
+    const struct mm_transport_setting *row = mm_transport_settings();
+    uint64_t usual = 0;
+    while (strcmp(row->name, "queue-depth") != 0)
+        row++;
+    mm_parse_whole(row->default_value, &usual);
+    return mm_lab_setting_or(lab, row->name, (int)usual);
+}
+
+struct mm_sizes mm_lab_sizes(const struct mm_lab *lab, int least, int most, int factor)
+{
+    const struct mm_micro_options *options = lab->options;
+    most = options->most_bytes > 0 ? options->most_bytes : MM_MAX(most, options->least_bytes);
+    least = options->least_bytes > 0 ? options->least_bytes : MM_MIN(least, most);
+    factor = options->step_factor > 0 ? options->step_factor : factor;
+    struct mm_sizes sizes = {0};
+    for (int64_t size = least; size <= most; size *= factor)
+        sizes.values[sizes.count++] = size == 8 ? 8 : (uint32_t)MM_ROUND_UP(size, 16);
+    return sizes;
+}
+
+json_t *mm_name_in(const char *names, int index)
+{
+    while (index-- > 0)
+        names = strchr(names, '|') + 1;
+    return json_stringn(names, strcspn(names, "|"));
+}
+
+void mm_lab_disconnect(struct mm_lab *lab)
+{
+    mm_transport_destroy(lab->transport);
+    json_decref(lab->described);
+    lab->transport = NULL;
+    lab->link = NULL;
+    lab->described = NULL;
+}
+
+static bool has_soft_nic(const struct mm_lab *lab)
+{
+    const char *nic = json_string_value(json_object_get(lab->described, "nic"));
+    return nic && strcmp(nic, "soft") == 0;
+}
+
+static enum mm_status describe(struct mm_lab *lab)
+{
+    lab->described = json_object();
+    MM_TRY(mm_transport_describe(lab->transport, lab->described));
+    const json_t *warnings = json_object_get(lab->described, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        mm_lab_warn(lab, json_string_value(json_array_get(warnings, i)));
+    json_object_del(lab->described, "warnings");
+    json_object_del(lab->described, "nic_bytes");
+    lab->used_soft_nic |= has_soft_nic(lab);
+    return MM_OK;
+}
+
+enum mm_status mm_lab_connect(struct mm_lab *lab, enum mm_link_kind kind, uint64_t window_bytes,
+                              const char *format, ...)
+{
+    char own[256], *rest;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(own, sizeof own, format, arguments);
+    va_end(arguments);
+
+    const char *settings[MOST_SETTINGS] = {0};
+    int count = 0;
+    for (char *word = strtok_r(own, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        settings[count++] = word;
+    for (const char *const *given = lab->options->settings; *given; given++)
+        settings[count++] = *given;
+    settings[count] = "local=nic";
+
+    mm_lab_disconnect(lab);
+    json_t *name = mm_name_in(MM_MICRO_TRANSPORTS, kind);
+    const struct mm_transport_config config = {.name = json_string_value(name),
+                                               .settings = settings,
+                                               .device = lab->me.device,
+                                               .window_bytes = window_bytes};
+    const enum mm_status status =
+        mm_transport_create(&config, lab->me.group, lab->me.watch, &lab->transport);
+    json_decref(name);
+    MM_TRY(status);
+    lab->link = mm_transport_link(lab->transport);
+    return describe(lab);
+}
+
+enum mm_status mm_lab_offer(struct mm_lab *lab, const char *variant, enum mm_status connecting,
+                            bool *connected)
+{
+    *connected = connecting == MM_OK;
+    if (!*variant || (connecting != MM_UNAVAILABLE && connecting != MM_BAD_INPUT))
+        return connecting;
+    mm_lab_skip(lab, "%s: %s", variant, mm_error_message());
+    return MM_OK;
+}
+
+enum mm_status mm_lab_nic_bytes(const struct mm_lab *lab, int64_t *bytes)
+{
+    *bytes = -1;
+    if (!has_soft_nic(lab))
+        return MM_OK;
+    json_t *record = json_object();
+    const enum mm_status status = mm_transport_describe(lab->transport, record);
+    *bytes = json_integer_value(json_object_get(record, "nic_bytes"));
+    json_decref(record);
+    return status;
+}
+
+static json_t *identity(const struct mm_lab *lab)
+{
+    return json_pack("{ss ss si}", "experiment", lab->experiment->name, "device",
+                     lab->on_gpu ? "cuda" : "cpu", "ranks", lab->ranks);
+}
+
+void mm_lab_begin_row(struct mm_lab *lab, json_t *parameters)
+{
+    json_t *fields = identity(lab);
+    if (lab->described)
+        json_object_update_new(fields, json_deep_copy(lab->described));
+    json_object_update_new(fields, parameters);
+    lab->row = json_object();
+    mm_lab_add(lab, fields);
+}
+
+void mm_lab_add(struct mm_lab *lab, json_t *fields)
+{
+    json_object_update(lab->row, fields);
+    if (lab->me.output)
+        lab->me.output->add_to_row(lab->me.output->context, fields);
+    else
+        json_decref(fields);
+}
+
+enum mm_status mm_lab_end_row(struct mm_lab *lab)
+{
+    json_t *published = lab->options->published ? mm_published_for(lab->row) : NULL;
+    if (published) {
+        mm_lab_add(lab, json_pack("{so}", "published", published));
+        mm_lab_conclude(lab, json_pack("{ss}", "finding", "caveat"), "%s", MM_PUBLISHED_CAVEAT);
+    }
+    if (!json_object_get(lab->row, "verified"))
+        mm_lab_add(lab, json_pack("{sb}", "verified", true));
+    json_decref(lab->row);
+    lab->row = NULL;
+    lab->rows++;
+    return lab->me.output ? lab->me.output->end_row(lab->me.output->context) : MM_OK;
+}
+
+void mm_lab_conclude(struct mm_lab *lab, json_t *fields, const char *format, ...)
+{
+    char text[MM_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    json_t *finding = identity(lab);
+    json_object_update_new(finding, fields);
+    json_t *published = lab->options->published ? mm_published_for(finding) : NULL;
+    if (published) {
+        const size_t length = strlen(text);
+        snprintf(text + length, sizeof text - length, " Published, on %s: %s.",
+                 json_string_value(json_object_get(published, "hardware")),
+                 json_string_value(json_object_get(published, "text")));
+        json_object_set_new(finding, "published", published);
+    }
+    json_object_set_new(finding, "text", mm_json_text(text));
+    if (lab->me.output)
+        lab->me.output->add_finding(lab->me.output->context, finding);
+    else
+        json_decref(finding);
+}
+
+void mm_lab_skip(struct mm_lab *lab, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(lab->skipped, sizeof lab->skipped, format, arguments);
+    va_end(arguments);
+    mm_lab_conclude(lab, json_pack("{ss}", "finding", "skipped"), "Skipped %s.", lab->skipped);
+}
+
+void mm_lab_warn(const struct mm_lab *lab, const char *text)
+{
+    if (lab->me.output)
+        lab->me.output->warn(lab->me.output->context, text);
+}

@@ -1,0 +1,32 @@
+/* What payloads hold, and the clock that times them. */
+#ifndef MM_MICRO_PATTERN_H
+#define MM_MICRO_PATTERN_H
+
+#include "base/clock.h"
+
+/* Word `index` of a sender's payload in a round. It is never 0, which is what a window starts as.
+ */
+MM_ANYWHERE uint64_t mm_pattern(uint64_t seed, uint32_t round, uint64_t index)
+{
+    return (seed + round * 0xd1342543de82ef96U + index * 0x9e3779b97f4a7c16U) | 1;
+}
+
+/* An SM's cycles, or nanoseconds on the CPU. No access to memory moves across it. */
+MM_WORKER uint64_t mm_ticks(void)
+{
+#ifdef __CUDACC__
+    uint64_t cycles;
+    asm volatile("mov.u64 %0, %%clock64;" : "=l"(cycles) : : "memory");
+    return cycles;
+#else
+    return mm_now_ns();
+#endif
+}
+
+MM_WORKER void mm_spin_ns(uint64_t duration)
+{
+    for (const uint64_t began = mm_now_ns(); mm_now_ns() - began < duration;)
+        continue;
+}
+
+#endif

@@ -1,0 +1,226 @@
+/* The ways in which an experiment drives the transports' own steps. `method` is a constant. */
+#ifndef MM_MICRO_SENDER_H
+#define MM_MICRO_SENDER_H
+
+#include "transport/gda/owner.h"
+#include "transport/link.h"
+#include "transport/proxy/owner.h"
+
+enum mm_method {
+    /* A worker's lanes together. The first three are the layer's own calls. */
+    MM_BY_P2P,
+    MM_BY_GDA,
+    MM_BY_PROXY,
+    MM_BY_PROXY_BASELINE,
+    /* Each thread alone. */
+    MM_BY_GDA_OWNER,
+    MM_BY_GDA_LOCK,
+    MM_BY_GDA_HANDOVER,
+    MM_BY_PROXY_OWNER,
+    MM_BY_NO_TRANSPORT,
+    MM_METHODS
+};
+
+MM_ANYWHERE enum mm_party mm_method_party(enum mm_method method)
+{
+    return method < MM_BY_GDA_OWNER ? MM_TOGETHER : MM_ALONE;
+}
+
+MM_ANYWHERE enum mm_link_kind mm_method_kind(enum mm_method method)
+{
+    if (method == MM_BY_PROXY || method == MM_BY_PROXY_BASELINE || method == MM_BY_PROXY_OWNER)
+        return MM_LINK_PROXY;
+    return method == MM_BY_P2P ? MM_LINK_P2P : MM_LINK_GDA;
+}
+
+/* The layer's. */
+MM_ANYWHERE enum mm_method mm_method_of(enum mm_link_kind kind)
+{
+    return kind == MM_LINK_GDA ? MM_BY_GDA : kind == MM_LINK_PROXY ? MM_BY_PROXY : MM_BY_P2P;
+}
+
+enum mm_form {
+    MM_FORM_WORD, /* 8 bytes, inline from a register */
+    MM_FORM_INLINE,
+    MM_FORM_POINTER,
+};
+
+struct mm_write {
+    enum mm_form form;
+    struct mm_put put;
+    uint64_t word;
+};
+
+/* How a thread builds and rings on a gda queue. Where these are constants, no branch is left. */
+struct mm_style {
+    enum mm_ordering ordering;
+    struct mm_gda_route route;
+    int vector_segments;
+};
+
+struct mm_sender {
+    const struct mm_link *link;
+    struct mm_path path;
+    struct mm_style style;
+    struct mm_wqe head; /* of a request to the start of the peer's window */
+    struct mm_gda_queue *queue;
+    struct mm_gda_queue own;
+    struct mm_proxy_owner ring;
+};
+
+MM_WORKER void mm_sender_open(enum mm_method method, const struct mm_link *link,
+                              struct mm_path path, struct mm_sender *sender)
+{
+    sender->link = link;
+    sender->path = path;
+    sender->style.ordering = MM_FENCED_RECORD;
+    sender->style.route = link->gda.route;
+    sender->style.vector_segments = link->gda.vector_segments;
+    if (method == MM_BY_PROXY_OWNER)
+        sender->ring = mm_proxy_take(&link->proxy, mm_proxy_ring_of(&link->proxy, path));
+    if (mm_method_kind(method) != MM_LINK_GDA || mm_method_party(method) == MM_TOGETHER)
+        return;
+    sender->head = mm_gda_wqe(&link->gda, path.peer, 0, 0, false);
+    sender->queue = mm_gda_queue_of(&link->gda, path);
+    if (method == MM_BY_GDA_OWNER)
+        mm_gda_take(sender->queue, &sender->own);
+}
+
+MM_WORKER void mm_sender_close(enum mm_method method, const struct mm_sender *sender)
+{
+    if (method == MM_BY_GDA_OWNER)
+        mm_gda_give_back(sender->queue, &sender->own);
+    else if (method == MM_BY_PROXY_OWNER)
+        mm_proxy_give_back(&sender->link->proxy, &sender->ring);
+}
+
+MM_ANYWHERE uint32_t mm_write_blocks(int vector_segments, enum mm_form form, uint32_t bytes)
+{
+    const uint32_t data = form == MM_FORM_INLINE ? MM_CEIL_DIV(4 + bytes, 16) : 1;
+    return mm_wqe_blocks(2 + (uint32_t)vector_segments + data);
+}
+
+MM_WORKER void mm_sender_build(const struct mm_sender *sender, struct mm_style style,
+                               struct mm_send_queue queue, uint64_t index, struct mm_write write,
+                               bool signalled)
+{
+    const struct mm_link *link = sender->link;
+    const struct mm_wqe_data data = {link->gda.local_address + write.put.from, link->gda.local_key,
+                                     write.put.bytes};
+    struct mm_wqe wqe = sender->head;
+    wqe.index = (uint32_t)index;
+    wqe.signalled = signalled;
+    wqe.vector_segments = style.vector_segments;
+    wqe.remote_address += write.put.to;
+    if (write.form == MM_FORM_WORD)
+        mm_wqe_write_word(queue, wqe, write.word);
+    else if (write.form == MM_FORM_POINTER)
+        mm_wqe_write(queue, wqe, data);
+    else
+        mm_wqe_write_inline(queue, wqe, (const uint32_t *)(link->window + write.put.from),
+                            write.put.bytes);
+}
+
+MM_WORKER bool mm_send_as_gda_owner(struct mm_sender *sender, struct mm_style style,
+                                    struct mm_write write, bool rings)
+{
+    const uint32_t blocks = mm_write_blocks(style.vector_segments, write.form, write.put.bytes);
+    if (!mm_gda_own_room(&sender->own, blocks, &sender->link->watch, sender->path))
+        return false;
+    mm_sender_build(sender, style, sender->own.send, sender->own.reserved, write, rings);
+    sender->own.reserved += blocks;
+    if (rings)
+        mm_gda_own_ring(style.ordering, &sender->own, style.route);
+    return true;
+}
+
+MM_WORKER bool mm_send_under_lock(struct mm_sender *sender, struct mm_write write)
+{
+    if (!mm_gda_lock(sender->queue, &sender->link->watch, sender->path))
+        return false;
+    mm_gda_take(sender->queue, &sender->own);
+    const bool sent = mm_send_as_gda_owner(sender, sender->style, write, true);
+    mm_gda_give_back(sender->queue, &sender->own);
+    mm_gda_unlock(sender->queue, sender->style.route);
+    return sent;
+}
+
+/* Whoever has a batch's last slot rings, so the queue's writes must come to whole batches. */
+MM_WORKER bool mm_send_by_handover(const struct mm_sender *sender, struct mm_write write,
+                                   uint32_t batch)
+{
+    const struct mm_watch *watch = &sender->link->watch;
+    const struct mm_style style = sender->style;
+    const uint32_t blocks = mm_write_blocks(style.vector_segments, write.form, write.put.bytes);
+    const uint64_t first = mm_gda_reserve_as(MM_ALONE, sender->queue, blocks), end = first + blocks;
+    const bool rings = end % ((uint64_t)batch * blocks) == 0;
+    if (!mm_gda_await_room_as(MM_ALONE, sender->queue, end, watch, sender->path))
+        return false;
+    mm_sender_build(sender, style, sender->queue->send, first, write, rings);
+    mm_order(style.route.scope); /* the request before the record, whoever writes that */
+    return mm_gda_take_turn(sender->queue, style.route, first, end, rings, watch, sender->path);
+}
+
+MM_WORKER struct mm_segment mm_describe_write(const struct mm_sender *sender, struct mm_write write)
+{
+    const int queue = mm_proxy_queue_of(&sender->link->proxy, sender->path);
+    const struct mm_signal signal = {write.put.to, write.word};
+    return write.form == MM_FORM_WORD ? mm_describe_signal(queue, sender->path.phase, signal)
+                                      : mm_describe_put(queue, sender->path.phase, write.put);
+}
+
+MM_WORKER bool mm_send_as_proxy_owner(struct mm_sender *sender, struct mm_write write)
+{
+    if (write.form != MM_FORM_WORD)
+        mm_order(MM_SCOPE_SYSTEM); /* the payload before its descriptor, for the NIC */
+    return mm_proxy_own_send(&sender->link->proxy, &sender->ring, &sender->link->watch,
+                             sender->path, mm_describe_write(sender, write));
+}
+
+/* For a thread alone. The write is number `place` of `batch` that one doorbell may serve. */
+MM_WORKER bool mm_send_alone(enum mm_method method, struct mm_sender *sender, struct mm_write write,
+                             uint32_t place, uint32_t batch)
+{
+    if (method == MM_BY_GDA_OWNER)
+        return mm_send_as_gda_owner(sender, sender->style, write, place + 1 == batch);
+    if (method == MM_BY_GDA_LOCK)
+        return mm_send_under_lock(sender, write);
+    return method == MM_BY_GDA_HANDOVER ? mm_send_by_handover(sender, write, batch)
+                                        : mm_send_as_proxy_owner(sender, write);
+}
+
+MM_WORKER bool mm_send_together(enum mm_method method, const struct mm_link *link,
+                                struct mm_path path, struct mm_message message)
+{
+    if (method == MM_BY_PROXY_BASELINE)
+        return mm_proxy_send_with(MM_PROGRESS_FROM_HOST, &link->proxy, &link->watch, path, message);
+    return mm_send(mm_method_kind(method), link, path, message);
+}
+
+/* A word from each of the first `count` lanes, which the layer's calls have no need of. */
+MM_WORKER bool mm_send_words_by_proxy(const struct mm_sender *sender, struct mm_write write,
+                                      uint32_t count)
+{
+    const struct mm_proxy_link *proxy = &sender->link->proxy;
+    const int ring = mm_proxy_ring_of(proxy, sender->path);
+    uint64_t first;
+    if (!mm_proxy_reserve(MM_PROGRESS_CACHED, proxy, ring, count, &sender->link->watch,
+                          sender->path, &first))
+        return false;
+    if ((uint32_t)mm_lane() < count)
+        mm_proxy_enqueue(proxy, ring, first + mm_lane(), mm_describe_write(sender, write));
+    return true;
+}
+
+/* Waits for all that the sender has rung for. */
+MM_WORKER bool mm_sender_complete(enum mm_method method, struct mm_sender *sender)
+{
+    const struct mm_link *link = sender->link;
+    if (method == MM_BY_GDA_OWNER)
+        return mm_gda_own_complete(&sender->own, &link->watch, sender->path);
+    if (method == MM_BY_PROXY_OWNER)
+        return mm_proxy_own_complete(&link->proxy, &sender->ring, &link->watch, sender->path);
+    return mm_flush(mm_method_kind(method), link, sender->path);
+}
+
+#endif

@@ -1,0 +1,83 @@
+/* One trial, as its workers see it: a ping, a flood, or both at once. */
+#ifndef MM_MICRO_WORKERS_H
+#define MM_MICRO_WORKERS_H
+
+#include "micro/bare.h"
+#include "micro/flood.h"
+
+MM_BEGIN_C
+
+struct mm_ledger {
+    alignas(128) struct mm_ping_tally ping;
+    alignas(128) uint32_t workers_done;
+    uint64_t drained_ns;
+};
+
+struct mm_trial {
+    enum mm_method method;
+    struct mm_ping ping;
+    struct mm_flood flood;
+
+    /* In device memory. */
+    struct mm_ledger *ledger;
+    struct mm_ping_sample *samples;
+    struct mm_flood_tally *tallies;
+};
+
+/* Each takes the link and the trial. A ping has a block to itself, after the flood's. */
+const void *mm_trial_kernel(enum mm_method method);
+
+MM_END_C
+
+MM_ANYWHERE int mm_trial_flood_blocks(const struct mm_trial *trial)
+{
+    return trial->flood.visits > 0 ? trial->flood.blocks : 0;
+}
+
+MM_WORKER void mm_trial_ping(enum mm_method method, const struct mm_link *link,
+                             const struct mm_trial *trial)
+{
+    struct mm_ping_tally *tally = &trial->ledger->ping;
+    const uint64_t began_ns = mm_now_ns(), began = mm_ticks();
+    if (method == MM_BY_NO_TRANSPORT)
+        mm_bare_work(link, &trial->ping, trial->samples);
+    else
+        tally->violations = mm_ping_work(method, link, &trial->ping, trial->samples);
+    tally->ns = mm_now_ns() - began_ns;
+    tally->ticks = mm_ticks() - began;
+    mm_store_relaxed32(&tally->done, 1, MM_SCOPE_DEVICE);
+}
+
+/* `thread` is this lane's place in its block, of `workers` in all blocks. */
+MM_WORKER void mm_trial_work(enum mm_method method, const struct mm_link *link,
+                             const struct mm_trial *trial, int block, int thread, uint32_t workers)
+{
+    const struct mm_flood *flood = &trial->flood;
+    struct mm_ledger *ledger = trial->ledger;
+    const int lanes = mm_method_party(method) == MM_TOGETHER ? MM_LANES : 1;
+    const bool can_ping = method != MM_BY_GDA_LOCK && method != MM_BY_GDA_HANDOVER;
+    const bool can_flood = method != MM_BY_NO_TRANSPORT && method != MM_BY_PROXY_BASELINE;
+    if (block == mm_trial_flood_blocks(trial)) {
+        if (can_ping && thread < lanes)
+            mm_trial_ping(method, link, trial);
+    } else if (can_flood && thread < flood->threads) {
+        const uint32_t producer = (uint32_t)((block * flood->threads + thread) / lanes);
+        mm_flood_work(method, link, flood, producer, &ledger->ping.done, &trial->tallies[producer]);
+    }
+
+    uint32_t before = 0;
+    mm_sync_lanes();
+    /* Orders each worker's sends, and what an owner gave back, before the last one's flush. */
+    if (mm_lane() == 0)
+        before = mm_add_acq_rel32(&ledger->workers_done, 1, MM_SCOPE_DEVICE);
+    mm_sync_lanes();
+    if (mm_from_lane(before, 0) + 1 != workers)
+        return;
+    mm_flush_all(mm_method_kind(method), link, 0, 1);
+    if (mm_lane() == 0) {
+        ledger->drained_ns = mm_now_ns();
+        mm_link_leave(mm_method_kind(method), link);
+    }
+}
+
+#endif
