@@ -115,11 +115,12 @@ static void queues_share_doorbells_when_they_must(void **state)
     expect_clean(&job);
     assert_true(!is(state, "DEVX") || job.seen.mapped_pages == 3);
 
-    job = job_for(state, infiniband, "channels=300", NULL);
-    job.ranks = 3;
+    /* So many that their numbers are swapped in two rounds, of unequal length. */
+    job = job_for(state, infiniband, "channels=128", NULL);
+    job.ranks = 4;
     job.idle = true;
     expect_status(run_job(&job), MM_OK, NULL);
-    assert_int_equal(job.seen.mapped_pages, is(state, "proxy") ? 0 : 3 * 32);
+    assert_int_equal(job.seen.mapped_pages, is(state, "proxy") ? 0 : 4 * 32);
 }
 
 static void gpu_memory_is_registered_either_way(void **state)
@@ -194,6 +195,8 @@ static void each_call_fails_in_turn(void **state)
         struct job job = job_for(state, by_peermem ? infiniband : roce, NULL, NULL);
         int refusals = 0;
         job.idle = true;
+        job.settings[0] = "nic=mlx5_0";
+        job.host.nics[1].name = NULL;
         job.host.gpu.no_export = by_peermem;
         do {
             job.failing_call++;

@@ -83,10 +83,10 @@ static void each_gpu_takes_the_nearest_and_equals_are_shared_out(void **state)
     (void)state;
     const struct fake_host host = {
         .nics = {{"far", "0000:91:00.0", .rate_gbps = 200},
-                 {"left_a", "0000:13:00.0"},
-                 {"left_b", "0000:14:00.0"},
+                 {"left_a", .pci_address = "0000:13:00.0"},
+                 {"left_b", .pci_address = "0000:14:00.0"},
                  {"left_down", "0000:14:00.0", .down = true},
-                 {"right", "0000:22:00.0"},
+                 {"right", .pci_address = "0000:22:00.0"},
                  {"right_slow", "0000:22:00.0", .rate_gbps = 25}},
         .gpu = {true, .bus_ids = {"0000:21:00.0", "0000:11:00.0", "0000:81:00.0", "0000:12:00.0"}}};
     struct job job = on(host, NULL, NULL);
@@ -220,6 +220,9 @@ static void a_flag_beats_nccls_variable_which_beats_the_search(void **state)
     setenv("NCCL_IB_GID_INDEX", "three", 1);
     expect_refusal(on(job.host, "nic=a", NULL), MM_BAD_INPUT, "NCCL_IB_GID_INDEX is 'three'");
     expect_nics(on((struct fake_host){0}, NULL, NULL), "soft soft");
+    /* Sites set it for all their jobs, whatever the network. */
+    setenv("NCCL_IB_GID_INDEX", "3", 1);
+    expect_nics(on(four, NULL, NULL), "mlx5_0 mlx5_1");
 }
 
 static void a_shared_port_is_counted_once(void **state)

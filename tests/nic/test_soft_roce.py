@@ -39,7 +39,10 @@ class SoftRoce(Case):
 
     def test_a_bad_key_names_rank_peer_and_queue(self) -> None:
         outcome = run(*RXE, "--inject", "bad-key", processes=2)
-        self.assert_fails(outcome, 4, r"rank 0 .*peer 1, queue \d.*refused the remote key")
+        # The refusal breaks both ends, and either may be the first to report.
+        sender = r"rank 0 got an error .*peer 1, queue \d.*refused the remote key"
+        receiver = r"rank 1 got an error .*peer 0, queue \d.*flushed"
+        self.assert_fails(outcome, 4, f"{sender}|{receiver}")
 
     def test_a_killed_peer_is_named_with_its_queue(self) -> None:
         # The launcher must let rank 0 live long enough to find out by itself.

@@ -91,15 +91,10 @@ static enum mm_status read_gid_index(const struct mm_settings *settings, int *in
 
 static enum mm_status survey(struct search *search)
 {
-    const struct mm_settings *settings = search->settings;
     int index;
-    (void)read_gid_index(settings, &index);
-    search->choice->gid_origin = index == settings->gid_index ? "gid-index" : "NCCL_IB_GID_INDEX";
-    if (index == MM_AUTO)
-        search->choice->gid_origin = "auto";
-    MM_TRY(mm_rdma_survey(index, &search->devices, &search->device_count));
-    /* A bad variable matters only to a host with RDMA. The survey has replaced its message. */
-    return search->device_count == 0 ? MM_OK : read_gid_index(settings, &index);
+    /* A bad variable is refused only once a real NIC is taken. */
+    (void)read_gid_index(search->settings, &index);
+    return mm_rdma_survey(index, &search->devices, &search->device_count);
 }
 
 static enum mm_status check_device(const struct mm_rdma_device *device)
@@ -293,6 +288,11 @@ static enum mm_status adopt(const struct mm_settings *settings, struct candidate
         return mm_fail(MM_BAD_INPUT,
                        "%s works on the software NIC alone, not on %s; set nic to soft",
                        soft_setting(settings), name);
+    int index;
+    MM_TRY(read_gid_index(settings, &index));
+    choice->gid_origin = index == settings->gid_index ? "gid-index" : "NCCL_IB_GID_INDEX";
+    if (index != choice->port.gid_index)
+        choice->gid_origin = "auto";
     MM_TRY(setting_or_variable(settings->service_level, "NCCL_IB_SL", MM_LAST_SERVICE_LEVEL,
                                &choice->service_level));
     MM_TRY(setting_or_variable(settings->traffic_class, "NCCL_IB_TC", MM_LAST_TRAFFIC_CLASS,

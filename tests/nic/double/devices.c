@@ -257,6 +257,6 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
                       struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
     (void)port_num, (void)flags, (void)entry_size;
-    return fails("ibv_query_gid_ex") ? errno
-                                     : read_gid(context_of(context)->nic, (int)gid_index, entry);
+    const int error = read_gid(context_of(context)->nic, (int)gid_index, entry);
+    return error == 0 && fails("ibv_query_gid_ex") ? errno : error;
 }

@@ -176,10 +176,12 @@ static uint16_t blocks_rung(const struct object *pair)
         be32toh(mm_load_acquire32(&pair->record[MLX5_SND_DBR], MM_SCOPE_SYSTEM));
     const uint32_t forwarded = pair->relay ? pair->relay->forwarded : 0;
     int sharers = 0;
+    if (doorbell == 0)
+        return 0;
     for (const struct object *other = objects; other; other = other->next)
         sharers += other->kind == PAIR && other->doorbell == pair->doorbell;
-    if (doorbell == 0 || sharers > 1)
-        return doorbell == 0 ? 0 : (uint16_t)(record - forwarded);
+    if (sharers > 1)
+        return (uint16_t)(record - forwarded);
     const uint16_t rung = (uint16_t)((doorbell >> 40) - forwarded);
     return KEPT((doorbell >> 8 & 0xffffff) == pair->number) &&
                    KEPT(rung <= (uint16_t)(record - forwarded) && pair->record[MLX5_RCV_DBR] == 0)
@@ -226,6 +228,14 @@ bool relay_all(void *unused)
 void stop_relays(void)
 {
     for (struct object *object = objects; object; object = object->next) {
+        /* Queues that never sent must have been joined rightly too. */
+        const struct object *other = object->remote_number != 0 && !object->stopped
+                                         ? find(PAIR, NULL, object->remote_number)
+                                         : NULL;
+        if (other && other->state >= IBV_QPS_RTR && object->state == IBV_QPS_RTS)
+            other_end(object);
+        else
+            (void)KEPT(other || object->remote_number == 0 || object->stopped);
         if (object->backing)
             mm_soft_nic_ops.close(object->backing->nic);
         free(object->backing);

@@ -83,8 +83,11 @@ static enum mm_status expect_refusal(enum mm_status status)
 {
     if (status == MM_OK)
         return mm_fail(MM_COMM_FAILED, "a write with a wrong key was accepted; report this");
-    return strstr(mm_error_message(), mm_syndrome_words(MM_SYNDROME_REMOTE_ACCESS)) ? MM_OK
-                                                                                    : status;
+    /* The refusing end breaks too, and as that is the same queue pair, it may flush the write. */
+    const char *message = mm_error_message();
+    const bool refused = strstr(message, mm_syndrome_words(MM_SYNDROME_REMOTE_ACCESS)) ||
+                         strstr(message, mm_syndrome_words(MM_SYNDROME_FLUSHED));
+    return refused ? MM_OK : status;
 }
 
 static enum mm_status take(const struct climb *climb, const struct step *step)

@@ -55,7 +55,7 @@ static void *register_memory(const struct mm_endpoint *endpoint, void *memory, s
 static enum mm_status make_known(const struct route *route, struct mm_arena *arena, size_t bytes,
                                  struct known *known)
 {
-    const size_t page = MM_MAX(arena->on_gpu ? GPU_PAGE_BYTES : 0, (size_t)getpagesize());
+    const size_t page = arena->on_gpu ? GPU_PAGE_BYTES : (size_t)getpagesize();
     MM_TRY(mm_arena_take(arena, bytes, page, (void **)&known->memory));
     struct mm_pin pin = {.call = "mlx5dv_devx_umem_reg",
                          .make = register_memory,

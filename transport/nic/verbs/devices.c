@@ -71,8 +71,11 @@ static enum mm_status find_gid(struct ibv_context *context, const char *name, in
                                int index, struct mm_rdma_port *port)
 {
     struct ibv_gid_entry entry;
-    if (index == MM_AUTO)
-        index = port->address.is_roce ? best_gid(context, port->number, entries) : 0;
+    /* InfiniBand goes by LID, and sites set NCCL's variable whatever the network. */
+    if (!port->address.is_roce && (index == MM_AUTO || !port->address.needs_grh))
+        index = 0;
+    else if (index == MM_AUTO)
+        index = best_gid(context, port->number, entries);
     if (index == MM_AUTO)
         return mm_fail(MM_UNAVAILABLE,
                        "port %d of %s has no RoCE v2 address; give its network interface an IP "

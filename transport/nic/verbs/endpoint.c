@@ -231,7 +231,7 @@ uint8_t mm_endpoint_ack_timeout(const struct mm_endpoint *endpoint)
 {
     uint8_t power = 20;
     while (power > 14 &&
-           2 * (MM_RETRIES + 1) * (UINT64_C(4096) << power) > endpoint->config.watch->timeout_ns)
+           (UINT64_C(4096) << power) * (MM_RETRIES + 1) > endpoint->config.watch->timeout_ns / 2)
         power--;
     return power;
 }

@@ -134,7 +134,10 @@ static uint64_t verbs_post(struct mm_nic *nic, int index, const struct mm_nic_re
     struct post post;
     uint64_t bytes = queue->bytes;
     post.count = 0;
-    for (const struct mm_nic_request *request = chain; request < chain + length; request++) {
+    const struct mm_nic_request *request = chain;
+    do {
+        if (request->bytes > verbs->endpoint.config.choice->port.longest_message)
+            return IBV_WC_LOC_LEN_ERR;
         struct ibv_sge local = {request->source, request->bytes, request->local_key};
         unsigned flags = 0;
         if (request->is_inline) {
@@ -150,7 +153,7 @@ static uint64_t verbs_post(struct mm_nic *nic, int index, const struct mm_nic_re
         }
         append(&post, IBV_WR_RDMA_WRITE, flags, local, request);
         bytes += request->bytes;
-    }
+    } while (++request < chain + length);
     struct ibv_send_wr *last = &post.requests[post.count - 1], *refused;
     last->next = NULL;
     last->wr_id = (uint64_t)length;
