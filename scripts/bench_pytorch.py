@@ -172,8 +172,9 @@ def main() -> None:
         sys.exit("PyTorch is timed only on a GPU, so its column stays empty")
     torch.manual_seed(1)
     torch.set_default_device("cuda")
+    about = {"version": torch.__version__, "gpu": torch.cuda.get_device_name()}
     rows = measure_all(program, plan)
-    Path(out_path).write_text(json.dumps({"version": torch.__version__, "rows": rows}))
+    Path(out_path).write_text(json.dumps({"pytorch": about | {"rows": rows}}))
 
 
 if __name__ == "__main__":

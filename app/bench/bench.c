@@ -31,8 +31,8 @@ static const struct mm_option row_options[] = {
      MM_OPTION_NAMES, FIELD(tables)},
     {"columns", 0, "LIST", NULL, "Any of bf16, fp8 and cublas (default: all that the device runs)",
      MM_OPTION_NAMES, FIELD(columns)},
-    {"pytorch", 0, "FILE", NULL, "PyTorch's times, as scripts/bench supplies them", MM_OPTION_TEXT,
-     FIELD(pytorch)},
+    {"pytorch", 0, "FILE", NULL, "Take PyTorch's times from JSON that scripts/bench saved",
+     MM_OPTION_TEXT, FIELD(pytorch)},
     {"ranks", 0, "N", "4", "Of the second table", MM_OPTION_COUNT, FIELD(ranks),
      FROM(2, MM_MAX_RANKS)},
     {"link-gbps", 0, "RATE", "200", "The second table's limited link", MM_OPTION_REAL,
@@ -83,6 +83,11 @@ static void hide_other_gpus(void)
     setenv("CUDA_VISIBLE_DEVICES", first, 1);
 }
 
+static const char *pytorch_text(const struct mm_bench *bench, const char *key)
+{
+    return json_string_value(json_object_get(bench->pytorch, key));
+}
+
 static enum mm_status check_files(struct mm_bench *bench)
 {
     const struct mm_bench_options *options = &bench->options;
@@ -91,11 +96,14 @@ static enum mm_status check_files(struct mm_bench *bench)
     MM_TRY(mm_report_check_files(options->report, inputs, MM_LENGTH(inputs)));
     if (!options->pytorch)
         return MM_OK;
-    MM_TRY(mm_json_read(options->pytorch, &bench->pytorch));
+    json_t *document;
+    MM_TRY(mm_json_read(options->pytorch, &document));
+    bench->pytorch = json_incref(json_object_get(document, "pytorch"));
+    json_decref(document);
     if (!json_is_array(json_object_get(bench->pytorch, "rows")) ||
-        !json_is_string(json_object_get(bench->pytorch, "version")))
+        !pytorch_text(bench, "version") || !pytorch_text(bench, "gpu"))
         return mm_fail(MM_BAD_INPUT,
-                       "'%s' does not hold PyTorch's times; let scripts/bench make it",
+                       "'%s' does not hold PyTorch's times; give JSON that scripts/bench saved",
                        options->pytorch);
     return MM_OK;
 }
@@ -179,8 +187,8 @@ static enum mm_status measure(struct mm_bench *bench, const struct programme *pr
                   json_pack("{ss si sf}", "device", mm_device_name(options->device), "iters",
                             options->iters, "rest_s", options->rest_s));
     if (bench->pytorch) {
-        MM_REPORT_SAY(report, "PyTorch %s",
-                      json_string_value(json_object_get(bench->pytorch, "version")));
+        MM_REPORT_SAY(report, "PyTorch %s, timed on %s", pytorch_text(bench, "version"),
+                      pytorch_text(bench, "gpu"));
         mm_report_set(report, "pytorch", json_incref(bench->pytorch));
     }
     bench->rehearsing = options->dry_run;

@@ -5,6 +5,8 @@
 /* That all the intervals of one size hold together. */
 #define CONFIDENCE 0.95
 
+enum { MOST_SIZES = MM_LENGTH(((struct mm_counts *)NULL)->values) };
+
 static const char *name_of(const struct mm_run *run, int variant)
 {
     return run->plan.variants[variant].name;
@@ -64,9 +66,9 @@ static void say_fastest(struct mm_run *run, int size)
 static void compare(struct mm_run *run, const int *order, int first, int second, json_t *verdict)
 {
     const int sizes = run->plan.sizes;
-    double tokens[sizes];
-    struct mm_ratio ratios[sizes];
-    const char *faster[sizes];
+    double tokens[MOST_SIZES];
+    struct mm_ratio ratios[MOST_SIZES];
+    const char *faster[MOST_SIZES];
     for (int i = 0; i < sizes; i++) {
         tokens[i] = (double)tokens_of(run, order[i]);
         ratios[i] = speed_ratio(run, order[i], first, second);
@@ -79,7 +81,7 @@ static void compare(struct mm_run *run, const int *order, int first, int second,
                       "low", ratios[i].low, "high", ratios[i].high, "faster", faster[i]));
     }
 
-    struct mm_crossing crossings[sizes];
+    struct mm_crossing crossings[MOST_SIZES];
     const size_t count = mm_find_crossings(tokens, ratios, sizes, crossings);
     for (const struct mm_crossing *at = crossings; at < crossings + count; at++) {
         MM_REPORT_SAY(
@@ -133,7 +135,7 @@ void mm_verdict_report(struct mm_run *run)
     json_t *verdict = json_pack("{sf si sb s[] s[] s[]}", "confidence", CONFIDENCE, "rounds",
                                 plan->options.rounds, "software_nic", uses_software_nic(run),
                                 "comparisons", "crossovers", "costs");
-    int order[MM_LENGTH(plan->options.tokens.values)] = {0};
+    int order[MOST_SIZES] = {0};
     sort_sizes(run, order);
 
     if (run->report.text)

@@ -19,11 +19,13 @@ class Bench(Case):
     def test_each_figure_follows_from_a_verified_run(self) -> None:
         pytorch = {"shape": SHAPE, "tokens": 8, "routing": "hot:3", "time_us": {"p50": 7}}
         rows = [pytorch | {"verified": True}, pytorch | {"tokens": 2, "verified": False}]
-        (self.folder / "pytorch").write_text(json.dumps({"version": "0", "rows": rows}))
+        earlier = {"pytorch": {"version": "0", "gpu": "another", "rows": rows}}
+        (self.folder / "pytorch").write_text(json.dumps(earlier))
         files = ("--pytorch", self.folder / "pytorch", "-J", self.folder / "json")
         outcome = bench("--routing", "hot:3", "--link-gbps", 0.5, *files)
         self.assertEqual(outcome.status, 0, outcome.stderr)
         report = json.loads((self.folder / "json").read_text())
+        self.assertIn("# PyTorch 0, timed on another", outcome.stdout)
         printed = [line for line in outcome.stdout.splitlines() if not line.startswith("#")]
         self.assertEqual((len(printed), len(report["rows"])), (9, 9))
         self.assertTrue(all(result["verified"] for result in report["results"]))
