@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(miniMoE VERSION 0.1.0 LANGUAGES C)
+project(miniMoE VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Mini-application for expert-parallel Mixture-of-Experts layers")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
@@ -8,6 +9,13 @@ include(cmake/Dependencies.cmake)
 foreach(folder base transport dispatch kernels layer micro app)
     add_subdirectory(${folder})
 endforeach()
+
+# A sanitized library would load only into a program with the same sanitizers.
+if(NOT MINIMOE_SANITIZE)
+    include(cmake/Library.cmake)
+    include(cmake/Install.cmake)
+    include(cmake/Packages.cmake)
+endif()
 
 include(CTest)
 if(BUILD_TESTING)

@@ -1,0 +1,3 @@
+repo:
+  namespace: minimoe
+  api: v2.0

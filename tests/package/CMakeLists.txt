@@ -1,0 +1,12 @@
+if(MINIMOE_SANITIZE)
+    return()
+endif()
+
+# Built here too, so that it meets the same warnings as the rest.
+add_library(mm_example OBJECT ${PROJECT_SOURCE_DIR}/examples/own_experts.c)
+target_include_directories(mm_example PRIVATE ${PROJECT_SOURCE_DIR}/layer)
+
+# CUDA's runtime is linked in, and what it imports is not ours to answer for.
+add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/archives.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(package PROPERTIES LABELS package TIMEOUT 300 ENVIRONMENT
+    "CC=${CMAKE_C_COMPILER};FOREIGN_ARCHIVE=${CUDA_cudart_static_LIBRARY}")

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# What must hold of an installed prefix. The scripts beside this one source it, and work in $work.
+set -euo pipefail
+export LC_ALL=C
+export NCCL_IB_HCA="=none" # so that auto is the software NIC on any host
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+fail() {
+    echo "FAIL: $*" >&2
+    exit 1
+}
+
+step() {
+    echo "== $1 (at $SECONDS s)"
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    "$@" >"$work/log" 2>&1 || fail "$*: $(cat "$work/log")"
+}
+
+library_of() {
+    find "$1" -name libminimoe.so
+}
+
+check_program() {
+    local prefix=$1
+    step "The program verifies a preset, with a sample of routing, from another directory"
+    [[ $("$prefix/bin/minimoe" --version) == "minimoe $(pkg-config --modversion minimoe) (CUDA "* ]] ||
+        fail "the program and the library differ in version"
+    quietly "$prefix/bin/minimoe" run --device cpu --model mixtral-8x7b --hidden 64 \
+        --intermediate 32 --routing "$prefix/share/minimoe/routing/tokens.csv" -J run.json
+    grep -q '"verified": *true' run.json || fail "run.json has no verified result"
+    diff -r "$checkout/inputs" "$prefix/share/minimoe" -x examples
+    [[ -x $prefix/share/minimoe/decks/weak-scaling.sh ]] || fail "the decks cannot be run"
+}
+
+check_example() {
+    local prefix=$1 flags
+    step "The example builds through CMake and through pkg-config"
+    quietly cmake -S "$prefix/share/minimoe/examples" -B example "-DCMAKE_PREFIX_PATH=$prefix"
+    grep -qF "minimoe_DIR:PATH=$prefix/" example/CMakeCache.txt || fail "CMake found another miniMoE"
+    quietly cmake --build example
+    quietly example/own_experts gda
+
+    # pkg-config escapes the space in the prefix, which read undoes.
+    # shellcheck disable=SC2162
+    read -a flags < <(pkg-config --cflags --libs minimoe)
+    quietly "${CC:-cc}" "$prefix/share/minimoe/examples/own_experts.c" "${flags[@]}" -pthread \
+        -o own_experts
+    LD_LIBRARY_PATH=$(dirname "$(library_of "$prefix")")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+        quietly ./own_experts proxy
+}
+
+# Moves the prefix, and uses it as a newcomer would. It is then at $work/moved prefix.
+check_prefix() {
+    local prefix="$work/moved prefix"
+    mv "$1" "$prefix"
+    mkdir "$work/elsewhere"
+    cd "$work/elsewhere"
+    PKG_CONFIG_PATH=$(dirname "$(library_of "$prefix")")/pkgconfig
+    export PKG_CONFIG_PATH
+    check_program "$prefix"
+    check_example "$prefix"
+}
