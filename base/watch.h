@@ -48,8 +48,8 @@ struct mm_fault {
 
 /* In host memory that the device can reach. Each side has its own record, so they never race. */
 struct mm_faults {
+    struct mm_fault of_host; /* first, so that a wait needs no registers for its address */
     struct mm_fault of_device;
-    struct mm_fault of_host;
     uint32_t host_claimed;
 };
 

@@ -30,57 +30,33 @@ static const struct variant variants[] = {
     {"shared", MM_BY_P2P, MM_FENCED_RECORD, ""},
 };
 
-/* Medians with no transport at all, in microseconds; 0 until measured. */
-struct floors {
-    double issue[MM_FENCED_DOORBELL + 1]; /* by ordering */
-    double round_trip;
-};
-
-static struct mm_trial bare_trial(const struct mm_lab *lab)
+/* Its median in microseconds: gda's issue, or the proxy's round trip. 0 if it has none. */
+static enum mm_status measure_floor(struct mm_lab *lab, const struct variant *variant, double *us)
 {
-    struct mm_trial trial =
-        mm_trial_of_ping(lab, MM_BY_NO_TRANSPORT, MM_FORM_WORD, sizeof(struct mm_bare_queue));
-    trial.ping.takes_part = lab->rank == 0;
-    return trial;
-}
-
-static enum mm_status measure_bare(struct mm_lab *lab, const struct mm_trial *trial,
-                                   json_t *parameters, struct mm_outcome *outcome)
-{
-    json_object_update_new(parameters, json_pack("{ss ss si si}", "transport", "none", "nic",
-                                                 "none", "bytes", 8, "delay_us", 0));
-    mm_lab_begin_row(lab, parameters);
-    MM_TRY(mm_trial_run(lab, trial, outcome));
-    mm_trial_report_ping(lab, &trial->ping, outcome);
-    return mm_lab_end_row(lab);
-}
-
-static enum mm_status measure_floors(struct mm_lab *lab, struct floors *floors)
-{
-    struct mm_trial trial = bare_trial(lab);
+    const struct mm_gda_link *gda = &lab->link->gda;
+    const bool echoes = variant->method == MM_BY_PROXY_OWNER;
+    struct mm_trial trial = mm_trial_of_ping(lab, MM_BY_NO_TRANSPORT, MM_FORM_WORD, 8);
+    struct mm_ping *ping = &trial.ping;
     struct mm_outcome outcome;
-    const bool gda = mm_lab_wants(lab, MM_LINK_GDA);
-    if (!gda && !mm_lab_wants(lab, MM_LINK_PROXY))
+    *us = 0;
+    if (!echoes &&
+        (variant->method != MM_BY_GDA_OWNER || gda->route.forwarded || gda->vector_segments != 0))
         return MM_OK;
-    MM_TRY(mm_lab_connect(lab, gda ? MM_LINK_GDA : MM_LINK_PROXY, mm_payload_window_bytes(&trial),
-                          "channels=1"));
-    json_object_clear(lab->described); /* it lends a window, and none of its settings matter */
-    for (int ordering = MM_FENCED_DOORBELL; gda && ordering >= MM_FENCED_RECORD; ordering--) {
-        trial.ping.ordering = ordering;
-        MM_TRY(measure_bare(lab, &trial,
-                            json_pack("{ss ss}", "path", "bare", "ordering",
-                                      mm_ordering_name(ordering, MM_SCOPE_DEVICE)),
-                            &outcome));
-        floors->issue[ordering] = outcome.issue.p50;
-    }
-    if (!mm_lab_wants(lab, MM_LINK_PROXY))
-        return MM_OK;
-    MM_TRY(mm_host_alloc(lab->me.device, sizeof(uint64_t[2][MM_ECHO_REPLY]),
-                         (void **)&trial.ping.echo));
-    MM_TRY(measure_bare(lab, &trial, json_pack("{ss}", "path", "host-echo"), &outcome));
-    floors->round_trip = outcome.round_trip.p50;
-    mm_host_free(lab->me.device, trial.ping.echo);
-    return MM_OK;
+    ping->takes_part = lab->rank == 0;
+    ping->ordering = variant->ordering;
+    ping->scope = gda->route.scope;
+    if (echoes)
+        MM_TRY(mm_host_alloc(lab->me.device, sizeof(uint64_t[2][MM_ECHO_REPLY]),
+                             (void **)&ping->echo));
+    mm_lab_begin_row(lab,
+                     json_pack("{ss ss* si si}", "path", echoes ? "host-echo" : "bare", "ordering",
+                               echoes ? NULL : mm_ordering_name(ping->ordering, ping->scope),
+                               "bytes", 8, "delay_us", 0));
+    MM_TRY(mm_trial_run(lab, &trial, &outcome));
+    mm_trial_report_ping(lab, ping, &outcome);
+    mm_host_free(lab->me.device, ping->echo);
+    *us = echoes ? outcome.round_trip.p50 : outcome.issue.p50;
+    return mm_lab_end_row(lab);
 }
 
 static enum mm_status measure(struct mm_lab *lab, const struct variant *variant,
@@ -101,20 +77,14 @@ static enum mm_status measure(struct mm_lab *lab, const struct variant *variant,
 }
 
 static enum mm_status measure_size(struct mm_lab *lab, const struct variant *variant,
-                                   const struct floors *floors, enum mm_form form, uint32_t bytes)
+                                   double floor_us, enum mm_form form, uint32_t bytes)
 {
-    const struct mm_gda_link *gda = &lab->link->gda;
     struct mm_trial trial = mm_trial_of_ping(lab, variant->method, form, bytes);
     struct mm_outcome outcome;
     MM_TRY(measure(lab, variant, &trial, &outcome));
-    const bool as_bare = lab->link->kind == MM_LINK_GDA && gda->route.scope == MM_SCOPE_DEVICE &&
-                         gda->vector_segments == 0 && form != MM_FORM_INLINE;
-    if (as_bare && floors->issue[variant->ordering] > 0)
-        mm_lab_add(lab, json_pack("{sf}", "over_bare",
-                                  outcome.issue.p50 / floors->issue[variant->ordering]));
-    if (lab->link->kind == MM_LINK_PROXY && floors->round_trip > 0)
-        mm_lab_add(lab,
-                   json_pack("{sf}", "over_bare", outcome.round_trip.p50 / floors->round_trip));
+    const double us = lab->link->kind == MM_LINK_GDA ? outcome.issue.p50 : outcome.round_trip.p50;
+    if (floor_us > 0 && form != MM_FORM_INLINE)
+        mm_lab_add(lab, json_pack("{sf}", "over_bare", us / floor_us));
     return mm_lab_end_row(lab);
 }
 
@@ -125,8 +95,7 @@ static bool user_settled(const struct mm_lab *lab, const char *setting)
     return *name && mm_lab_setting(lab, name);
 }
 
-static enum mm_status measure_variant(struct mm_lab *lab, const struct variant *variant,
-                                      const struct floors *floors)
+static enum mm_status measure_variant(struct mm_lab *lab, const struct variant *variant)
 {
     const enum mm_link_kind kind = mm_method_kind(variant->method);
     const bool any_size = variant->method == MM_BY_GDA_OWNER;
@@ -144,14 +113,16 @@ static enum mm_status measure_variant(struct mm_lab *lab, const struct variant *
                         mm_lab_connect(lab, kind, mm_payload_window_bytes(&largest),
                                        "channels=1 proxy-rings=2 %s", variant->setting),
                         &connected));
+    double floor_us = 0;
+    MM_TRY(connected ? measure_floor(lab, variant, &floor_us) : MM_OK);
     for (int i = 0; connected && i < sizes.count; i++) {
         const uint32_t bytes = sizes.values[i];
         if (bytes == 8 || (any_size && bytes <= MOST_INLINE_BYTES))
-            MM_TRY(measure_size(lab, variant, floors, bytes == 8 ? MM_FORM_WORD : MM_FORM_INLINE,
+            MM_TRY(measure_size(lab, variant, floor_us, bytes == 8 ? MM_FORM_WORD : MM_FORM_INLINE,
                                 bytes));
         /* The layer's puts, and the proxy's, are multiples of 16 bytes. */
         if (bytes > 8 || any_size || sizes.count == 1 || sizes.values[1] > 16)
-            MM_TRY(measure_size(lab, variant, floors, MM_FORM_POINTER,
+            MM_TRY(measure_size(lab, variant, floor_us, MM_FORM_POINTER,
                                 any_size ? bytes : MM_MAX(bytes, 16)));
     }
     return MM_OK;
@@ -190,10 +161,8 @@ static enum mm_status check_timer(struct mm_lab *lab)
 
 static enum mm_status run(struct mm_lab *lab)
 {
-    struct floors floors = {0};
-    MM_TRY(measure_floors(lab, &floors));
     for (size_t i = 0; i < MM_LENGTH(variants); i++)
-        MM_TRY(measure_variant(lab, &variants[i], &floors));
+        MM_TRY(measure_variant(lab, &variants[i]));
     return check_timer(lab);
 }
 

@@ -48,15 +48,6 @@ static enum mm_status check_word(const struct mm_lab *lab, int sender, const uin
                    lab->rank, words[index], wanted, index * 8, sender);
 }
 
-static enum mm_status check_bare(const struct mm_lab *lab, const struct mm_ping *ping,
-                                 const uint64_t *words)
-{
-    if (ping->echo)
-        return check_word(lab, lab->rank, ping->echo, MM_ECHO_REPLY, ping->rounds);
-    return check_word(lab, lab->rank, words, offsetof(struct mm_bare_queue, doorbell) / 8,
-                      ping->rounds);
-}
-
 static enum mm_status check_ping(const struct mm_lab *lab, const struct mm_ping *ping,
                                  const uint64_t *words)
 {
@@ -118,7 +109,7 @@ static enum mm_status check_target(const struct mm_lab *lab, const struct mm_tri
     MM_TRY(mm_host_view(lab->me.device, lab->link->window + mm_ping_target(ping), ping->bytes,
                         &words));
     const enum mm_status status = trial->method == MM_BY_NO_TRANSPORT
-                                      ? check_bare(lab, ping, words)
+                                      ? check_word(lab, lab->rank, words, 0, ping->rounds)
                                       : check_ping(lab, ping, words);
     mm_host_view_release(lab->me.device, words);
     return status;

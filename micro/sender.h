@@ -101,14 +101,14 @@ MM_ANYWHERE uint32_t mm_write_blocks(int vector_segments, enum mm_form form, uin
 }
 
 MM_WORKER void mm_sender_build(const struct mm_sender *sender, struct mm_style style,
-                               struct mm_send_queue queue, uint64_t index, struct mm_write write,
+                               struct mm_send_queue queue, uint32_t index, struct mm_write write,
                                bool signalled)
 {
     const struct mm_link *link = sender->link;
     const struct mm_wqe_data data = {link->gda.local_address + write.put.from, link->gda.local_key,
                                      write.put.bytes};
     struct mm_wqe wqe = sender->head;
-    wqe.index = (uint32_t)index;
+    wqe.index = index;
     wqe.signalled = signalled;
     wqe.vector_segments = style.vector_segments;
     wqe.remote_address += write.put.to;
@@ -152,12 +152,11 @@ MM_WORKER bool mm_send_by_handover(const struct mm_sender *sender, struct mm_wri
     const struct mm_watch *watch = &sender->link->watch;
     const struct mm_style style = sender->style;
     const uint32_t blocks = mm_write_blocks(style.vector_segments, write.form, write.put.bytes);
-    const uint64_t first = mm_gda_reserve_as(MM_ALONE, sender->queue, blocks), end = first + blocks;
-    const bool rings = end % ((uint64_t)batch * blocks) == 0;
+    const uint32_t first = mm_gda_reserve_as(MM_ALONE, sender->queue, blocks), end = first + blocks;
+    const bool rings = end % (batch * blocks) == 0;
     if (!mm_gda_await_room_as(MM_ALONE, sender->queue, end, watch, sender->path))
         return false;
     mm_sender_build(sender, style, sender->queue->send, first, write, rings);
-    mm_order(style.route.scope); /* the request before the record, whoever writes that */
     return mm_gda_take_turn(sender->queue, style.route, first, end, rings, watch, sender->path);
 }
 
@@ -203,7 +202,7 @@ MM_WORKER bool mm_send_words_by_proxy(const struct mm_sender *sender, struct mm_
 {
     const struct mm_proxy_link *proxy = &sender->link->proxy;
     const int ring = mm_proxy_ring_of(proxy, sender->path);
-    uint64_t first;
+    uint32_t first;
     if (!mm_proxy_reserve(MM_PROGRESS_CACHED, proxy, ring, count, &sender->link->watch,
                           sender->path, &first))
         return false;

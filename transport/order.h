@@ -27,6 +27,12 @@ MM_WORKER void mm_order_sequentially(enum mm_scope scope)
     MM_SCOPED_PTX(scope, "fence.sc", ";", :);
 }
 
+/* With the mm_order that follows it, an acquire. */
+MM_WORKER uint64_t mm_load_ahead64(const uint64_t *word)
+{
+    return mm_load_relaxed64(word, MM_SCOPE_DEVICE);
+}
+
 MM_WORKER void mm_publish32(uint32_t *word, uint32_t value)
 {
     mm_store_relaxed32(word, value, MM_SCOPE_SYSTEM);
@@ -63,6 +69,11 @@ MM_WORKER void mm_order(enum mm_scope scope)
 MM_WORKER void mm_order_sequentially(enum mm_scope scope)
 {
     (void)scope;
+}
+
+MM_WORKER uint64_t mm_load_ahead64(const uint64_t *word)
+{
+    return mm_load_acquire64(word, MM_SCOPE_DEVICE);
 }
 
 MM_WORKER void mm_publish32(uint32_t *word, uint32_t value)

@@ -1,4 +1,4 @@
-/* Callers with no communication code, and with the calls that the layer makes. */
+/* Callers with no communication code, and with the layer's own for a peer behind the NIC. */
 #include "micro/callers/callers.cuh"
 
 struct no_code {

@@ -1,4 +1,5 @@
 /* Compiled to PTX alone, for fences.cmake to read. */
+#include "transport/gda/owner.h"
 #include "transport/link.h"
 
 #define SENDER(name, scope)                                                         \
@@ -11,6 +12,17 @@
 
 SENDER(gda_gpu_queues, MM_SCOPE_DEVICE)
 SENDER(gda_host_queues, MM_SCOPE_SYSTEM)
+
+#define OWNER(name, ordering, scope)                         \
+    extern "C" __global__ void name(struct mm_gda_queue own) \
+    {                                                        \
+        mm_gda_own_ring(ordering, &own, {scope, false});     \
+    }
+
+OWNER(owner_fenced_record, MM_FENCED_RECORD, MM_SCOPE_DEVICE)
+OWNER(owner_fenced_doorbell, MM_FENCED_DOORBELL, MM_SCOPE_SYSTEM)
+OWNER(owner_sequential, MM_SEQUENTIAL_FENCE, MM_SCOPE_DEVICE)
+OWNER(owner_released, MM_RELEASED_DOORBELL, MM_SCOPE_DEVICE)
 
 extern "C" __global__ void proxy(struct mm_link link, struct mm_path path,
                                  struct mm_message message)

@@ -86,11 +86,11 @@ MM_WORKER uint32_t build_request(const struct mm_link *link, enum request reques
 MM_WORKER void post_request(const struct mm_link *link, enum request request, struct mm_path path)
 {
     struct mm_gda_queue *queue = mm_gda_queue_of(&link->gda, path);
-    const uint64_t first = queue->reserved;
-    const uint32_t last = (uint32_t)first + build_request(link, request, queue->send, first);
-    const uint32_t end = last + mm_gda_write_blocks(&link->gda);
+    const uint32_t first = queue->reserved;
+    const uint32_t last = first + build_request(link, request, queue->send, first);
+    const uint32_t end = last + link->gda.write_blocks;
     mm_wqe_write_word(queue->send, mm_gda_wqe(&link->gda, 1, SIGNAL_AT, last, true), SIGNAL_VALUE);
-    queue->published = mm_mark(first + (end - (uint32_t)first), 1);
+    queue->published = mm_mark(end, 1);
 
     const uint32_t rung = end + (request == DOORBELL_PAST_DEPTH ? queue->send.blocks : 0);
     const uint64_t doorbell =

@@ -68,12 +68,16 @@ enum mm_status mm_gda_create(const struct mm_nic_config *config, struct mm_nic *
     const struct mm_nic_region *own = &nic->regions[config->peers->rank];
     const bool forwarded = settings->doorbell == MM_DOORBELL_CPU;
     const bool any_in_host = nic->queues_in_host || forwarded || config->window->in_host;
+    const uint32_t write_blocks = mm_wqe_blocks(3 + (uint32_t)nic->vector_segments);
     gda->device = config->device;
     gda->ranks = config->peers->ranks;
     gda->link =
         (struct mm_gda_link){.local_address = own->address,
                              .scratch = nic->flushes ? config->window->bytes : 0,
                              .local_key = own->local_key,
+                             .depth = (uint32_t)settings->queue_depth,
+                             .write_blocks = write_blocks,
+                             .most_slots = (uint32_t)settings->queue_depth / 2 / write_blocks,
                              .queue_count = mm_nic_queue_count(settings, gda->ranks),
                              .peer_stride = mm_nic_uses_dc(settings) ? 0 : settings->channels,
                              .vector_segments = nic->vector_segments,
@@ -85,8 +89,8 @@ enum mm_status mm_gda_create(const struct mm_nic_config *config, struct mm_nic *
     for (int i = 0; i < gda->link.queue_count; i++) {
         struct mm_gda_queue *queue = &gda->queues[i];
         nic->ops->export_queue(nic, i, queue);
-        queue->reserved = nic->first_index;
-        queue->published = queue->completed = mm_mark(nic->first_index, 0);
+        queue->reserved = (uint32_t)nic->first_index;
+        queue->published = queue->completed = mm_mark(queue->reserved, 0);
     }
     if (forwarded)
         return forward(config, gda);

@@ -71,9 +71,8 @@ MM_WORKER bool mm_gda_own_await(struct mm_gda_queue *own, uint32_t position,
 MM_WORKER bool mm_gda_own_room(struct mm_gda_queue *own, uint32_t blocks,
                                const struct mm_watch *watch, struct mm_path path)
 {
-    /* An owner is never far ahead, so the indices' low bits tell. */
-    const uint32_t needed = (uint32_t)own->reserved + blocks - own->send.blocks;
-    while (__builtin_expect((int32_t)((uint32_t)(own->completed >> 16) - needed) < 0, 0))
+    const uint32_t needed = own->reserved + blocks - own->send.blocks;
+    while (__builtin_expect(mm_mark_blocks_past(own->completed, needed) < 0, 0))
         if (!mm_gda_own_await(own, (uint32_t)own->completed, watch, MM_CAUSE_NO_ROOM, path))
             return false;
     return true;
@@ -86,14 +85,14 @@ MM_WORKER void mm_gda_own_ring(enum mm_ordering ordering, struct mm_gda_queue *o
     /* Orders payloads and requests before the record, for the NIC, or for the host that rings. */
     if (ordering == MM_FENCED_RECORD || route.forwarded)
         mm_order(route.scope);
-    mm_gda_ring(ordering, own, route, own->reserved);
+    mm_gda_ring(ordering, mm_gda_bell_of(own), route, own->reserved);
     own->published = mm_mark(own->reserved, (uint32_t)own->published + 1);
 }
 
 MM_WORKER bool mm_gda_own_complete(struct mm_gda_queue *own, const struct mm_watch *watch,
                                    struct mm_path path)
 {
-    return (uint16_t)own->completed == (uint16_t)own->published ||
+    return (uint32_t)own->completed == (uint32_t)own->published ||
            mm_gda_own_await(own, (uint32_t)own->published - 1, watch, MM_CAUSE_NO_COMPLETION, path);
 }
 

@@ -19,10 +19,10 @@ struct mm_gda_queue {
     uint32_t *record; /* the send word */
     uint64_t *doorbell;
 
-    uint64_t reserved;  /* a block index */
+    uint32_t reserved;  /* a block index */
+    uint32_t locked;    /* see owner.h */
     uint64_t published; /* a mark; whoever's batch starts at it has the turn */
     uint64_t completed; /* a mark, which may fall short by part of one request */
-    uint32_t locked;    /* see owner.h */
 };
 
 /* How a rank's doorbells are rung. */
@@ -31,22 +31,26 @@ struct mm_gda_route {
     bool forwarded;      /* `doorbell` is a word in which a host thread awaits the next index */
 };
 
-/* A mark holds a block index above a count of batches. Both wrap, so marks compare by difference.
- */
-MM_ANYWHERE uint64_t mm_mark(uint64_t index, uint32_t batches)
+/* A mark holds a block index above a count of batches. Both wrap, and so compare by difference. */
+MM_ANYWHERE uint64_t mm_mark(uint32_t index, uint32_t batches)
 {
-    return index << 16 | (uint16_t)batches;
+    return mm_join(batches, index);
 }
 
-MM_ANYWHERE int64_t mm_mark_blocks_past(uint64_t mark, uint64_t index)
+MM_ANYWHERE uint32_t mm_mark_index(uint64_t mark)
 {
-    return (int64_t)(mark - (index << 16)) >> 16;
+    return (uint32_t)(mark >> 32);
+}
+
+MM_ANYWHERE int32_t mm_mark_blocks_past(uint64_t mark, uint32_t index)
+{
+    return (int32_t)(mm_mark_index(mark) - index);
 }
 
 /* The mark after entry number `position`, which has arrived and lies at or past `completed`. */
 MM_ANYWHERE uint64_t mm_mark_after(uint64_t completed, uint32_t position, uint64_t last)
 {
-    const uint64_t index = completed >> 16;
+    const uint32_t index = mm_mark_index(completed);
     return mm_mark(index + (uint16_t)(mm_cqe_index(last) + 1 - index), position + 1);
 }
 
@@ -73,104 +77,117 @@ MM_WORKER uint64_t mm_party_first(enum mm_party party, uint64_t value)
     return party == MM_TOGETHER ? mm_from_lane64(value, 0) : value;
 }
 
-MM_WORKER uint64_t mm_gda_reserve_as(enum mm_party party, struct mm_gda_queue *queue,
+MM_WORKER uint32_t mm_gda_reserve_as(enum mm_party party, struct mm_gda_queue *queue,
                                      uint32_t blocks)
 {
-    uint64_t first = 0;
+    uint32_t first = 0;
     if (mm_party_lane(party) == 0)
-        first = mm_add_relaxed64(&queue->reserved, blocks, MM_SCOPE_DEVICE);
-    return mm_party_first(party, first);
+        first = mm_add_relaxed32(&queue->reserved, blocks, MM_SCOPE_DEVICE);
+    return party == MM_TOGETHER ? mm_from_lane(first, 0) : first;
 }
 
-MM_WORKER uint64_t mm_gda_reserve(struct mm_gda_queue *queue, uint32_t blocks)
+MM_WORKER uint32_t mm_gda_reserve(struct mm_gda_queue *queue, uint32_t blocks)
 {
     return mm_gda_reserve_as(MM_TOGETHER, queue, blocks);
 }
 
-/* Moves `completed` over the entries that have arrived, one a lane. */
-MM_WORKER void mm_gda_reap(enum mm_party party, struct mm_gda_queue *queue, uint64_t completed,
-                           const struct mm_watch *watch, struct mm_path path)
+/* Moves `completed` over the entries that have arrived, one a lane. False at an error. */
+MM_WORKER bool mm_gda_reap(enum mm_party party, struct mm_gda_queue *queue, uint64_t completed)
 {
-    const uint32_t lane = mm_party_lane(party), position = (uint32_t)completed + lane;
+    const uint32_t lane = mm_party_lane(party);
+    const uint32_t position = (uint32_t)completed + lane;
     const uint64_t last = mm_cqe_load(queue->completions, position);
     const bool arrived = mm_cqe_arrived(queue->completions, position, last);
     const uint32_t done = mm_party_ballot(party, arrived && mm_cqe_opcode(last) == MM_CQE_DONE);
     const uint32_t count = (uint32_t)mm_count_bits(done & ~(done + 1));
-    if (arrived && lane == count)
-        mm_raise(watch, MM_CAUSE_NIC_ERROR, path, 0);
-    if (lane + 1 == count)
+    if (count != 0 && lane == count - 1)
         mm_compare_swap64(&queue->completed, completed, mm_mark_after(completed, position, last),
                           MM_SCOPE_DEVICE);
+    return !arrived || lane != count;
 }
 
 /* Waits until the blocks before `end` are free to write. */
-MM_WORKER bool mm_gda_await_room_as(enum mm_party party, struct mm_gda_queue *queue, uint64_t end,
+MM_WORKER bool mm_gda_await_room_as(enum mm_party party, struct mm_gda_queue *queue, uint32_t end,
                                     const struct mm_watch *watch, struct mm_path path)
 {
     struct mm_wait wait = {0, 0};
     for (;;) {
-        const uint64_t needed = end - queue->send.blocks;
+        const int32_t depth = (int32_t)queue->send.blocks;
         /* Orders the NIC's reads of these blocks before this lane's writes. */
         const uint64_t completed = mm_load_acquire64(&queue->completed, MM_SCOPE_DEVICE);
-        const int64_t spare = mm_mark_blocks_past(completed, needed);
+        const int32_t spare = mm_mark_blocks_past(completed, end) + depth;
         if (mm_party_agrees(party, spare >= 0))
             return true;
         /* Whoever is more than a lap behind leaves the completions to those ahead. */
-        if (mm_party_agrees(party, spare >= -(int64_t)queue->send.blocks))
-            mm_gda_reap(party, queue, mm_party_first(party, completed), watch, path);
+        if (mm_party_agrees(party, spare >= -depth) &&
+            !mm_gda_reap(party, queue, mm_party_first(party, completed)))
+            mm_raise(watch, MM_CAUSE_NIC_ERROR, path, 0);
         if (!mm_party_agrees(party, mm_keep_waiting(watch, &wait, MM_CAUSE_NO_ROOM, path)))
             return false;
     }
 }
 
-MM_WORKER bool mm_gda_await_room(struct mm_gda_queue *queue, uint64_t end,
+MM_WORKER bool mm_gda_await_room(struct mm_gda_queue *queue, uint32_t end,
                                  const struct mm_watch *watch, struct mm_path path)
 {
     return mm_gda_await_room_as(MM_TOGETHER, queue, end, watch, path);
 }
 
-MM_WORKER void mm_gda_ring(enum mm_ordering ordering, const struct mm_gda_queue *queue,
-                           struct mm_gda_route route, uint64_t end)
+/* What ringing needs of a queue. */
+struct mm_gda_bell {
+    uint32_t *record;
+    uint64_t *doorbell;
+    uint32_t number;
+};
+
+MM_WORKER struct mm_gda_bell mm_gda_bell_of(const struct mm_gda_queue *queue)
+{
+    const struct mm_gda_bell bell = {queue->record, queue->doorbell, queue->send.number};
+    return bell;
+}
+
+MM_WORKER void mm_gda_ring(enum mm_ordering ordering, struct mm_gda_bell bell,
+                           struct mm_gda_route route, uint32_t end)
 {
     if (route.forwarded)
-        mm_publish64(queue->doorbell, end);
+        mm_publish64(bell.doorbell, end);
     else
-        mm_ring_ordered(ordering, queue->record, queue->doorbell, queue->send.number, (uint32_t)end,
-                        route.scope);
+        mm_ring_ordered(ordering, bell.record, bell.doorbell, bell.number, end, route.scope);
 }
 
 /*
  * Takes the turn of the blocks from `first` to `end`, and passes it on. Unless it `rings`, they
- * join the next batch. For one lane, which has ordered them with mm_order.
+ * join the next batch. For one lane.
  */
 MM_WORKER bool mm_gda_take_turn(struct mm_gda_queue *queue, struct mm_gda_route route,
-                                uint64_t first, uint64_t end, bool rings,
+                                uint32_t first, uint32_t end, bool rings,
                                 const struct mm_watch *watch, struct mm_path path)
 {
-    struct mm_wait wait = {0, 0};
-    uint64_t turn;
-    while (mm_mark_blocks_past(turn = mm_load_acquire64(&queue->published, MM_SCOPE_DEVICE),
-                               first) != 0)
+    /* A fence empties the L1 cache, so these are read while it waits for the requests. */
+    struct mm_gda_bell bell = mm_gda_bell_of(queue);
+    uint64_t turn = mm_load_ahead64(&queue->published);
+    /* Orders the payload and the requests, and the last turn's stores, before the record. */
+    mm_order(route.scope);
+    for (struct mm_wait wait = {0, 0}; mm_mark_index(turn) != first;) {
         if (!mm_keep_waiting(watch, &wait, MM_CAUSE_NO_PROGRESS, path))
             return false;
+        bell = mm_gda_bell_of(queue); /* rather than hold it in registers */
+        turn = mm_load_acquire64(&queue->published, MM_SCOPE_DEVICE);
+    }
     if (rings)
-        mm_gda_ring(MM_FENCED_RECORD, queue, route, end);
+        mm_gda_ring(MM_FENCED_RECORD, bell, route, end);
     /* Orders all this before the next batch's record and doorbell, so neither goes backwards. */
     mm_order(route.scope);
     mm_publish64(&queue->published, mm_mark(end, (uint32_t)turn + rings));
     return true;
 }
 
-MM_WORKER bool mm_gda_publish(struct mm_gda_queue *queue, struct mm_gda_route route, uint64_t first,
-                              uint64_t end, const struct mm_watch *watch, struct mm_path path)
+MM_WORKER bool mm_gda_publish(struct mm_gda_queue *queue, struct mm_gda_route route, uint32_t first,
+                              uint32_t end, const struct mm_watch *watch, struct mm_path path)
 {
-    bool rung = true;
-    mm_sync_lanes();
-    if (mm_lane() == 0) {
-        /* Orders every lane's payload and requests before the record, for the NIC. */
-        mm_order(route.scope);
-        rung = mm_gda_take_turn(queue, route, first, end, true, watch, path);
-    }
+    mm_sync_lanes(); /* so that the first lane's fence covers every lane's stores */
+    const bool rung =
+        mm_lane() != 0 || mm_gda_take_turn(queue, route, first, end, true, watch, path);
     mm_sync_lanes();
     return mm_all_lanes(rung);
 }
@@ -183,12 +200,13 @@ MM_WORKER bool mm_gda_complete(struct mm_gda_queue *queue, const struct mm_watch
     const uint32_t position = (uint32_t)goal - 1;
     struct mm_wait wait = {0, 0};
     do {
+        const struct mm_completion_queue completions = queue->completions;
         /* The entry is overwritten only after this mark has passed it. */
         const uint64_t completed = mm_load_acquire64(&queue->completed, MM_SCOPE_DEVICE);
-        if ((uint16_t)completed == (uint16_t)goal || (int64_t)(completed - goal) > 0)
+        if ((int32_t)((uint32_t)completed - position) > 0)
             return true;
-        const uint64_t last = mm_cqe_load(queue->completions, position);
-        if (!mm_cqe_arrived(queue->completions, position, last))
+        const uint64_t last = mm_cqe_load(completions, position);
+        if (!mm_cqe_arrived(completions, position, last))
             continue;
         if (mm_cqe_opcode(last) != MM_CQE_DONE) {
             mm_raise(watch, MM_CAUSE_NIC_ERROR, path, 0);

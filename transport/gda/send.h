@@ -25,6 +25,11 @@ struct mm_gda_link {
     uint64_t local_address;
     uint64_t scratch; /* where each window has two spare words, if signals must flush; else 0 */
     uint32_t local_key;
+    /* These follow from the rest, but as constants they cost a kernel no registers. */
+    uint32_t depth;        /* of every queue, in blocks */
+    uint32_t write_blocks; /* of a write by pointer, or of one word */
+    uint32_t
+        most_slots; /* half a ring, so that the NIC works on one batch while the next is built */
     int queue_count;
     int peer_stride; /* between two peers' queues: 0 under DC, where all share the same */
     int vector_segments;
@@ -44,12 +49,6 @@ MM_ANYWHERE struct mm_path mm_gda_path_of(const struct mm_gda_link *gda, int que
     return path;
 }
 
-/* Of a write by pointer, or of one word. */
-MM_WORKER uint32_t mm_gda_write_blocks(const struct mm_gda_link *gda)
-{
-    return mm_wqe_blocks(3 + (uint32_t)gda->vector_segments);
-}
-
 /* The start of a request to `offset` of the peer's window. */
 MM_WORKER struct mm_wqe mm_gda_wqe(const struct mm_gda_link *gda, int peer, uint64_t offset,
                                    uint32_t index, bool signalled)
@@ -64,7 +63,7 @@ MM_WORKER struct mm_wqe mm_gda_wqe(const struct mm_gda_link *gda, int peer, uint
 MM_WORKER void mm_gda_build(const struct mm_gda_link *gda, struct mm_send_queue queue, int peer,
                             struct mm_message message, struct mm_batch batch, uint32_t first)
 {
-    const uint32_t blocks = mm_gda_write_blocks(gda), last = batch.count - 1;
+    const uint32_t blocks = gda->write_blocks, last = batch.count - 1;
     if (batch.has_put) {
         const struct mm_wqe_data data = {gda->local_address + message.put.from, gda->local_key,
                                          message.put.bytes};
@@ -89,16 +88,15 @@ MM_WORKER bool mm_gda_flush_and_signal(const struct mm_gda_link *gda, const stru
     enum { FENCE = 0x80 }; /* in byte 11 */
     struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
     const uint32_t add_blocks = mm_wqe_blocks(4 + (uint32_t)gda->vector_segments);
-    const uint32_t blocks = add_blocks + mm_gda_write_blocks(gda);
-    const uint64_t first = mm_gda_reserve(queue, blocks);
+    const uint32_t blocks = add_blocks + gda->write_blocks;
+    const uint32_t first = mm_gda_reserve(queue, blocks);
     if (!mm_gda_await_room(queue, first + blocks, watch, path))
         return false;
     if (mm_lane() == 0) {
         const struct mm_wqe_data result = {gda->local_address + gda->scratch + 8, gda->local_key,
                                            8};
-        const uint32_t last = (uint32_t)first + add_blocks;
-        mm_wqe_fetch_add(queue->send,
-                         mm_gda_wqe(gda, path.peer, gda->scratch, (uint32_t)first, false), 0,
+        const uint32_t last = first + add_blocks;
+        mm_wqe_fetch_add(queue->send, mm_gda_wqe(gda, path.peer, gda->scratch, first, false), 0,
                          result);
         mm_wqe_write_word(queue->send, mm_gda_wqe(gda, path.peer, signal.to, last, true),
                           signal.value);
@@ -111,19 +109,20 @@ MM_WORKER bool mm_gda_send(const struct mm_gda_link *gda, const struct mm_watch 
                            struct mm_path path, struct mm_message message)
 {
     struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
-    const uint32_t blocks = mm_gda_write_blocks(gda);
-    /* Half the ring at most, so that the NIC works on one batch while the next is built. */
-    const uint32_t most = queue->send.blocks / (blocks == 1 ? 2 : 4);
+    const uint32_t blocks = gda->write_blocks;
+    const uint32_t most = gda->most_slots;
     const bool flushes = MM_GDA_CAN_FLUSH && gda->scratch != 0 && message.signalled;
     message.signalled = message.signalled && !flushes;
     MM_NO_UNROLL
     for (uint32_t sent = 0; sent < mm_message_slots(message); sent += most) {
-        const struct mm_batch batch = mm_message_batch(message, sent, most);
-        const uint64_t first = mm_gda_reserve(queue, batch.count * blocks);
-        const uint64_t end = first + (uint64_t)batch.count * blocks;
+        const uint32_t length = mm_message_batch(message, sent, most).count * blocks;
+        const uint32_t end = mm_gda_reserve(queue, length) + length;
         if (!mm_gda_await_room(queue, end, watch, path))
             return false;
-        mm_gda_build(gda, queue->send, path.peer, message, batch, (uint32_t)first);
+        const struct mm_send_queue send = {queue->send.ring, gda->depth, queue->send.number};
+        const struct mm_batch batch = mm_message_batch(message, sent, most);
+        const uint32_t first = end - batch.count * blocks;
+        mm_gda_build(gda, send, path.peer, message, batch, first);
         if (!mm_gda_publish(queue, gda->route, first, end, watch, path))
             return false;
     }

@@ -88,19 +88,24 @@ MM_ANYWHERE uint32_t mm_record_value(uint32_t next)
     return mm_swap32(next & 0xffff);
 }
 
-/* Writes all but the last `rest` segments, and returns where those start. */
-MM_WORKER uint32_t mm_wqe_begin(struct mm_send_queue queue, struct mm_wqe wqe, uint32_t opcode,
-                                uint32_t rest)
+/* The segments before a request's own operands. */
+MM_ANYWHERE uint32_t mm_wqe_head(struct mm_wqe wqe)
 {
-    const uint32_t head = 2 + (uint32_t)wqe.vector_segments;
+    return 2 + (uint32_t)wqe.vector_segments;
+}
+
+/* Writes those, for `rest` more. The vector's loop comes last, when fewest registers are in use. */
+MM_WORKER void mm_wqe_store_head(struct mm_send_queue queue, struct mm_wqe wqe, uint32_t opcode,
+                                 uint32_t rest)
+{
+    const uint32_t head = mm_wqe_head(wqe);
+    mm_wqe_store(queue, wqe.index, head - 1, mm_swap64(wqe.remote_address),
+                 mm_swap32(wqe.remote_key));
     mm_wqe_store(queue, wqe.index, 0, mm_wqe_control(wqe.index, opcode, queue.number, head + rest),
                  wqe.signalled ? (uint64_t)MM_WQE_SIGNALLED << 24 : 0);
     MM_NO_UNROLL
-    for (int i = 0; i < wqe.vector_segments; i++)
-        *mm_wqe_segment(queue, wqe.index, 1 + (uint32_t)i) = wqe.vector[i];
-    mm_wqe_store(queue, wqe.index, head - 1, mm_swap64(wqe.remote_address),
-                 mm_swap32(wqe.remote_key));
-    return head;
+    for (int i = wqe.vector_segments; i > 0; i--)
+        *mm_wqe_segment(queue, wqe.index, (uint32_t)i) = wqe.vector[i - 1];
 }
 
 /* Local memory, as a data segment names it. */
@@ -120,17 +125,17 @@ MM_WORKER void mm_wqe_store_data(struct mm_send_queue queue, uint32_t index, uin
 /* An empty write has no data segment, as a count of 0 would mean 2 GiB. */
 MM_WORKER void mm_wqe_write(struct mm_send_queue queue, struct mm_wqe wqe, struct mm_wqe_data data)
 {
-    const uint32_t at = mm_wqe_begin(queue, wqe, MM_WQE_WRITE, data.bytes != 0);
     if (data.bytes != 0)
-        mm_wqe_store_data(queue, wqe.index, at, data);
+        mm_wqe_store_data(queue, wqe.index, mm_wqe_head(wqe), data);
+    mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, data.bytes != 0);
 }
 
 /* An inline write of 8 bytes from a register. It is as long as a write by pointer. */
 MM_WORKER void mm_wqe_write_word(struct mm_send_queue queue, struct mm_wqe wqe, uint64_t value)
 {
-    const uint32_t at = mm_wqe_begin(queue, wqe, MM_WQE_WRITE, 1);
-    mm_wqe_store(queue, wqe.index, at,
+    mm_wqe_store(queue, wqe.index, mm_wqe_head(wqe),
                  mm_join(mm_swap32(MM_WQE_INLINE | sizeof value), (uint32_t)value), value >> 32);
+    mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, 1);
 }
 
 /* Reads `words` up to the next multiple of 4 bytes. */
@@ -138,7 +143,8 @@ MM_WORKER void mm_wqe_write_inline(struct mm_send_queue queue, struct mm_wqe wqe
                                    const uint32_t *words, uint32_t bytes)
 {
     const uint32_t segments = MM_CEIL_DIV(4 + bytes, 16), count = MM_CEIL_DIV(bytes, 4);
-    const uint32_t at = mm_wqe_begin(queue, wqe, MM_WQE_WRITE, segments);
+    const uint32_t at = mm_wqe_head(wqe);
+    mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, segments);
     for (uint32_t i = 0; i < segments; i++) {
         const uint32_t next = 4 * i; /* the byte count shifts the payload along by one word */
         const uint32_t first = i == 0 ? mm_swap32(MM_WQE_INLINE | bytes) : words[next - 1];
@@ -152,7 +158,8 @@ MM_WORKER void mm_wqe_write_inline(struct mm_send_queue queue, struct mm_wqe wqe
 MM_WORKER void mm_wqe_fetch_add(struct mm_send_queue queue, struct mm_wqe wqe, uint64_t addend,
                                 struct mm_wqe_data result)
 {
-    const uint32_t at = mm_wqe_begin(queue, wqe, MM_WQE_FETCH_ADD, 2);
+    const uint32_t at = mm_wqe_head(wqe);
+    mm_wqe_store_head(queue, wqe, MM_WQE_FETCH_ADD, 2);
     mm_wqe_store(queue, wqe.index, at, mm_swap64(addend), 0);
     mm_wqe_store_data(queue, wqe.index, at + 1, result);
 }

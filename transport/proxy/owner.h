@@ -6,8 +6,8 @@
 
 struct mm_proxy_owner {
     int ring;
-    uint64_t reserved;
-    uint64_t completed;
+    uint32_t reserved;
+    uint32_t completed;
 };
 
 MM_WORKER struct mm_proxy_owner mm_proxy_take(const struct mm_proxy_link *proxy, int ring)
@@ -29,7 +29,7 @@ MM_WORKER bool mm_proxy_own_send(const struct mm_proxy_link *proxy, struct mm_pr
                                  const struct mm_watch *watch, struct mm_path path,
                                  struct mm_segment descriptor)
 {
-    if (__builtin_expect((uint32_t)(own->reserved - own->completed) >= proxy->depth, 0) &&
+    if (__builtin_expect(own->reserved - own->completed >= proxy->depth, 0) &&
         !mm_proxy_await_afar(proxy, own->ring, own->completed + 1, watch, MM_CAUSE_NO_ROOM, path,
                              &own->completed))
         return false;

@@ -129,7 +129,8 @@ static enum mm_status make_rings(struct mm_proxy *proxy, uint64_t first)
     MM_TRY(mm_host_alloc(proxy->device, count * link->depth * sizeof *link->slots,
                          (void **)&link->slots));
     for (int ring = 0; ring < link->ring_count; ring++) {
-        rings[ring] = (struct mm_proxy_ring){.reserved = first, .known_completed = first};
+        rings[ring] =
+            (struct mm_proxy_ring){.reserved = (uint32_t)first, .known_completed = (uint32_t)first};
         proxy->cursors[ring] = (struct mm_proxy_cursor){first, first};
         mm_polled_memory_store(&proxy->progress, completed_of(proxy, ring), first);
         for (uint64_t position = first - link->depth; position != first; position++)

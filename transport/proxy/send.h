@@ -7,11 +7,11 @@
 
 #include "transport/proxy/descriptor.h"
 
-/* In device memory. */
+/* In device memory. Workers count positions in 32 bits, and compare them by difference. */
 struct mm_proxy_ring {
-    alignas(128) uint64_t reserved;
-    uint64_t known_completed; /* spares most reads over PCIe */
-    uint32_t has_scout;       /* one waiter reads over PCIe for all, or they would clog it */
+    alignas(128) uint32_t reserved;
+    uint32_t known_completed; /* spares most reads over PCIe */
+    uint32_t scouts;          /* one waiter reads over PCIe for all, or they would clog it */
 };
 
 /* Where the proxy can write it: in host memory, or with GDRCopy in the GPU's. */
@@ -39,53 +39,48 @@ MM_ANYWHERE int mm_proxy_ring_of(const struct mm_proxy_link *proxy, struct mm_pa
 }
 
 MM_ANYWHERE struct mm_segment *mm_proxy_slot(const struct mm_proxy_link *proxy, int ring,
-                                             uint64_t position)
+                                             uint32_t position)
 {
-    return &proxy->slots[(uint32_t)ring * proxy->depth + ((uint32_t)position & (proxy->depth - 1))];
+    return &proxy->slots[(uint32_t)ring * proxy->depth + (position & (proxy->depth - 1))];
 }
 
 /* Its acquire orders the reads of a slot and of its payload before their reuse. */
-MM_WORKER uint64_t mm_proxy_read_progress(const struct mm_proxy_link *proxy, int ring)
+MM_WORKER uint32_t mm_proxy_read_progress(const struct mm_proxy_link *proxy, int ring)
 {
-    return mm_load_acquire64(&proxy->progress[ring].completed, MM_SCOPE_SYSTEM);
+    return (uint32_t)mm_load_acquire64(&proxy->progress[ring].completed, MM_SCOPE_SYSTEM);
 }
 
 /* Waits until all before `goal` has completed. Any lane may call it alone. */
-MM_WORKER bool mm_proxy_await(const struct mm_proxy_link *proxy, int ring, uint64_t goal,
+MM_WORKER bool mm_proxy_await(const struct mm_proxy_link *proxy, int ring, uint32_t goal,
                               const struct mm_watch *watch, enum mm_cause cause,
                               struct mm_path path)
 {
     struct mm_proxy_ring *shared = &proxy->rings[ring];
     struct mm_wait wait = {0, 0};
-    uint32_t before = 0;
-    bool scouts = false;
     do {
-        /* The scout's release passes its order on to this acquire. */
-        const uint64_t completed =
-            scouts ? mm_proxy_read_progress(proxy, ring)
-                   : mm_load_acquire64(&shared->known_completed, MM_SCOPE_DEVICE);
-        if (scouts && (uint32_t)completed != before)
-            mm_store_release64(&shared->known_completed, completed, MM_SCOPE_DEVICE);
-        before = (uint32_t)completed;
-        if ((int64_t)(completed - goal) >= 0) {
-            /* A next scout that overtakes that store only costs someone another read. */
-            if (scouts)
-                mm_store_relaxed32(&shared->has_scout, 0, MM_SCOPE_DEVICE);
+        const uint32_t known = mm_load_acquire32(&shared->known_completed, MM_SCOPE_DEVICE);
+        if ((int32_t)(known - goal) >= 0)
             return true;
-        }
-        scouts = scouts || (mm_load_relaxed32(&shared->has_scout, MM_SCOPE_DEVICE) == 0 &&
-                            mm_compare_swap32(&shared->has_scout, 0, 1, MM_SCOPE_DEVICE) == 0);
+        if (mm_add_relaxed32(&shared->scouts, 1, MM_SCOPE_DEVICE) != 0)
+            continue;
+        const uint32_t completed = mm_proxy_read_progress(proxy, ring);
+        /* Passes that read's order on. A racing older value only costs someone another read. */
+        if (completed != known)
+            mm_store_release32(&shared->known_completed, completed, MM_SCOPE_DEVICE);
+        mm_store_relaxed32(&shared->scouts, 0, MM_SCOPE_DEVICE);
+        if ((int32_t)(completed - goal) >= 0)
+            return true;
     } while (mm_keep_waiting(watch, &wait, cause, path));
     return false;
 }
 
 /* The same with nothing shared, which gives what it last read. */
-MM_WORKER bool mm_proxy_await_afar(const struct mm_proxy_link *proxy, int ring, uint64_t goal,
+MM_WORKER bool mm_proxy_await_afar(const struct mm_proxy_link *proxy, int ring, uint32_t goal,
                                    const struct mm_watch *watch, enum mm_cause cause,
-                                   struct mm_path path, uint64_t *completed)
+                                   struct mm_path path, uint32_t *completed)
 {
     struct mm_wait wait = {0, 0};
-    while ((int64_t)((*completed = mm_proxy_read_progress(proxy, ring)) - goal) < 0)
+    while ((int32_t)((*completed = mm_proxy_read_progress(proxy, ring)) - goal) < 0)
         if (!mm_keep_waiting(watch, &wait, cause, path))
             return false;
     return true;
@@ -94,7 +89,7 @@ MM_WORKER bool mm_proxy_await_afar(const struct mm_proxy_link *proxy, int ring, 
 MM_WORKER bool mm_proxy_complete(const struct mm_proxy_link *proxy, int ring,
                                  const struct mm_watch *watch, struct mm_path path)
 {
-    const uint64_t goal = mm_load_relaxed64(&proxy->rings[ring].reserved, MM_SCOPE_DEVICE);
+    const uint32_t goal = mm_load_relaxed32(&proxy->rings[ring].reserved, MM_SCOPE_DEVICE);
     return mm_proxy_await(proxy, ring, goal, watch, MM_CAUSE_NO_COMPLETION, path);
 }
 
@@ -104,24 +99,23 @@ enum mm_progress_source { MM_PROGRESS_CACHED, MM_PROGRESS_FROM_HOST };
 /* Gives all lanes the first of `count` free positions. */
 MM_WORKER bool mm_proxy_reserve(enum mm_progress_source source, const struct mm_proxy_link *proxy,
                                 int ring, uint32_t count, const struct mm_watch *watch,
-                                struct mm_path path, uint64_t *first)
+                                struct mm_path path, uint32_t *first)
 {
     bool room = true;
-    *first = 0;
+    uint32_t goal = 0, seen;
     if (mm_lane() == 0) {
-        *first = mm_add_relaxed64(&proxy->rings[ring].reserved, count, MM_SCOPE_DEVICE);
-        const uint64_t goal = *first + count - proxy->depth;
-        uint64_t seen;
+        goal = mm_add_relaxed32(&proxy->rings[ring].reserved, count, MM_SCOPE_DEVICE) + count -
+               proxy->depth;
         room = source == MM_PROGRESS_CACHED
                    ? mm_proxy_await(proxy, ring, goal, watch, MM_CAUSE_NO_ROOM, path)
                    : mm_proxy_await_afar(proxy, ring, goal, watch, MM_CAUSE_NO_ROOM, path, &seen);
     }
     mm_sync_lanes();
-    *first = mm_from_lane64(*first, 0);
+    *first = mm_from_lane(goal, 0) + proxy->depth - count;
     return mm_all_lanes(room);
 }
 
-MM_WORKER void mm_proxy_enqueue(const struct mm_proxy_link *proxy, int ring, uint64_t position,
+MM_WORKER void mm_proxy_enqueue(const struct mm_proxy_link *proxy, int ring, uint32_t position,
                                 struct mm_segment descriptor)
 {
     descriptor.high |= mm_descriptor_lap(position, proxy->depth);
@@ -139,10 +133,11 @@ MM_WORKER bool mm_proxy_send_with(enum mm_progress_source source, const struct m
     mm_order(MM_SCOPE_SYSTEM);
     MM_NO_UNROLL
     for (uint32_t sent = 0; sent < mm_message_slots(message); sent += most) {
-        const struct mm_batch batch = mm_message_batch(message, sent, most);
-        uint64_t first;
-        if (!mm_proxy_reserve(source, proxy, ring, batch.count, watch, path, &first))
+        uint32_t first;
+        if (!mm_proxy_reserve(source, proxy, ring, mm_message_batch(message, sent, most).count,
+                              watch, path, &first))
             return false;
+        const struct mm_batch batch = mm_message_batch(message, sent, most);
         if (batch.has_put)
             mm_proxy_enqueue(proxy, ring, first + batch.put_slot,
                              mm_describe_put(queue, path.phase, message.put));

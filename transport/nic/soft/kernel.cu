@@ -17,7 +17,8 @@ enum {
     MOST_PIECES = 32,
     JOBS = 512,
     NEAR_REGIONS = 64,
-    PAUSE_NS = 20, /* keeps idle warps out of the busy ones' way */
+    EAGER_MOVERS = 3, /* the next in line never sleep, as waking takes long */
+    PAUSE_NS = 40,    /* keeps idle warps out of the busy ones' way */
 };
 
 /* Each poll of a doorbell empties the L1 cache, so all that an engine reads often is here. */
@@ -167,9 +168,8 @@ MM_WORKER void retire(const struct mm_soft_engine *nic, struct block *block, int
 {
     struct mm_soft_pipe *pipe = &block->pipes[engine];
     while (mm_all_lanes(running(block)))
-        if (mm_all_lanes(mm_soft_take(&pipe->fetched) != pipe->retired) &&
-            !mm_soft_retire(nic, pipe))
-            __nanosleep(PAUSE_NS);
+        if (mm_all_lanes(mm_soft_take(&pipe->fetched) != pipe->retired))
+            mm_soft_retire(nic, pipe);
 }
 
 /* 0 once the block is stopping. */
@@ -177,9 +177,11 @@ MM_WORKER uint32_t claim_job(struct block *block)
 {
     uint32_t job = 0;
     if (mm_lane() == 0) {
-        uint32_t *slot = &block->jobs[atomicAdd(&block->claimed, 1) % JOBS];
+        const uint32_t ticket = atomicAdd(&block->claimed, 1);
+        uint32_t *slot = &block->jobs[ticket % JOBS];
         while ((mm_soft_take(slot) == 0 || (job = atomicExch(slot, 0)) == 0) && running(block))
-            __nanosleep(4 * PAUSE_NS);
+            if ((int32_t)(ticket - mm_soft_take(&block->offered)) >= EAGER_MOVERS)
+                __nanosleep(PAUSE_NS);
         order_in_block(); /* orders the job before the reads of its operation and payload */
     }
     mm_sync_lanes();

@@ -55,7 +55,8 @@ MM_WORKER void copy_through_buffer(struct mover *mover, char *to, const char *fr
 
 MM_WORKER void mover_copy(struct mover *mover, char *to, const char *from, uint32_t bytes)
 {
-    if (!mover->buffer)
+    /* The engine takes longer over one copy, but keeps more in flight. */
+    if (!mover->buffer || bytes <= LANE_COPY_BYTES / 2)
         mm_copy_vectors<MOVER_LOADS>(to, from, bytes);
     else if (mm_lane() == 0)
         copy_through_buffer(mover, to, from, bytes);

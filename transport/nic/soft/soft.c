@@ -244,8 +244,9 @@ static uint64_t soft_post(struct mm_nic *nic, int queue, const struct mm_nic_req
                          (struct mm_wqe_data){request->source, request->local_key, request->bytes});
     }
     const int slot = mm_soft_slot(&soft->engine, queue);
-    mm_ring_doorbell(&soft->engine.records[slot], &soft->engine.doorbells[slot], send.number,
-                     *posted, MM_SCOPE_SYSTEM);
+    /* Both are ordinary memory here, so a release orders them. */
+    mm_publish32(&soft->engine.records[slot], mm_record_value(*posted));
+    mm_publish64(&soft->engine.doorbells[slot], mm_doorbell_value(send.number, *posted));
     return 0;
 }
 
