@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_SETTINGS = 96 };
@@ -45,14 +46,17 @@ int mm_lab_setting_or(const struct mm_lab *lab, const char *name, int usual)
     return text && mm_parse_whole(text, &value) && value <= INT_MAX ? (int)value : usual;
 }
 
-int mm_lab_queue_depth(const struct mm_lab *lab)
+static int usual_setting(const char *name)
 {
     const struct mm_transport_setting *row = mm_transport_settings();
-    uint64_t usual = 0;
-    while (strcmp(row->name, "queue-depth") != 0)
+    while (strcmp(row->name, name) != 0)
         row++;
-    mm_parse_whole(row->default_value, &usual);
-    return mm_lab_setting_or(lab, row->name, (int)usual);
+    return (int)strtol(row->default_value, NULL, 10);
+}
+
+int mm_lab_queue_depth(const struct mm_lab *lab)
+{
+    return mm_lab_setting_or(lab, "queue-depth", usual_setting("queue-depth"));
 }
 
 struct mm_sizes mm_lab_sizes(const struct mm_lab *lab, int least, int most, int factor)
@@ -102,6 +106,30 @@ static enum mm_status describe(struct mm_lab *lab)
     return MM_OK;
 }
 
+/* A user who asks for proxy workers gets a ring for each. */
+static void add_rings(const struct mm_lab *lab, char *settings, size_t size)
+{
+    const char *own = strstr(settings, "proxy-rings=");
+    const long rings = own ? strtol(strchr(own, '=') + 1, NULL, 10) : usual_setting("proxy-rings");
+    const size_t length = strlen(settings);
+    snprintf(settings + length, size - length, " proxy-rings=%ld",
+             MM_MAX(rings, mm_lab_setting_or(lab, "proxy-workers", 1)));
+}
+
+static enum mm_status create(struct mm_lab *lab, const struct mm_transport_config *config)
+{
+    struct mm_transport_needs needs;
+    MM_TRY(mm_transport_needs(config, lab->ranks, &needs));
+    /* The host makes a copy of much of it, to fill or to check. */
+    const double needed = 2.0 * (double)(needs.bytes + config->window_bytes);
+    if (needed > (double)lab->me.free_bytes)
+        return mm_fail(MM_UNAVAILABLE,
+                       "a rank needs %.2f GiB for this case and has %.2f; use shorter payloads, or "
+                       "fewer threads or queues",
+                       needed / 0x1p30, (double)lab->me.free_bytes / 0x1p30);
+    return mm_transport_create(config, lab->me.group, lab->me.watch, &lab->transport);
+}
+
 enum mm_status mm_lab_connect(struct mm_lab *lab, enum mm_link_kind kind, uint64_t window_bytes,
                               const char *format, ...)
 {
@@ -110,6 +138,7 @@ enum mm_status mm_lab_connect(struct mm_lab *lab, enum mm_link_kind kind, uint64
     va_start(arguments, format);
     vsnprintf(own, sizeof own, format, arguments);
     va_end(arguments);
+    add_rings(lab, own, sizeof own);
 
     const char *settings[MOST_SETTINGS] = {0};
     int count = 0;
@@ -125,8 +154,7 @@ enum mm_status mm_lab_connect(struct mm_lab *lab, enum mm_link_kind kind, uint64
                                                .settings = settings,
                                                .device = lab->me.device,
                                                .window_bytes = window_bytes};
-    const enum mm_status status =
-        mm_transport_create(&config, lab->me.group, lab->me.watch, &lab->transport);
+    const enum mm_status status = create(lab, &config);
     json_decref(name);
     MM_TRY(status);
     lab->link = mm_transport_link(lab->transport);

@@ -31,7 +31,8 @@ struct mm_micro_options {
     double timeout_s;
     unsigned transports, sharings, roles, callers;
     int least_bytes, most_bytes, step_factor;
-    int iters, warmup, runs, laps;
+    int iters, warmup; /* operations of a latency */
+    int runs, warmup_runs, laps;
     int peer;
     struct mm_list threads, blocks, batches, connections, live_values, blocks_per_sm, messages;
     double idle_s, load_s, pace;
@@ -49,7 +50,7 @@ struct mm_micro_output {
     void (*warn)(void *context, const char *text);
 };
 
-/* What a rank brings. All ranks have the same `sms` and `gpu_ranks`. */
+/* What a rank brings. The three numbers are the same on all. */
 struct mm_micro_rank {
     const struct mm_group *group;
     struct mm_device device;
@@ -58,6 +59,7 @@ struct mm_micro_rank {
     const char *host;
     int sms;                              /* of the job's smallest GPU */
     int gpu_ranks;                        /* on its most crowded one */
+    uint64_t free_bytes;                  /* the smallest share of a device that a rank has */
     const struct mm_micro_output *output; /* NULL but on rank 0 */
 };
 

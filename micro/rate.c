@@ -91,6 +91,8 @@ static const char *flaw(const struct mm_lab *lab, const struct shape *shape,
         return "the threads in all must be a multiple of the queues";
     if (shape->sharing != WARP && 2 * flood->batch * blocks > (uint32_t)mm_lab_queue_depth(lab))
         return "a doorbell's writes must fit in half the queue's depth";
+    if (shape->sharing == HANDOVER && (flood->batch & (flood->batch - 1)) != 0)
+        return "a handover's writes a doorbell must be a power of two";
     return NULL;
 }
 
@@ -146,13 +148,13 @@ static enum mm_status try_shape(struct mm_lab *lab, enum mm_link_kind kind, stru
         shape.batch = 1;
     for (int i = 0; i < sizes.count; i++) {
         const struct mm_trial trial = trial_for(lab, kind, &shape, sizes.values[i]);
-        const int workers = mm_lab_setting_or(lab, "proxy-workers", MM_MAX(shape.workers, 1));
-        const int rings = mm_lab_setting_or(lab, "proxy-rings", MM_MAX(shape.queues, workers));
+        const int rings =
+            mm_lab_setting_or(lab, "proxy-rings", kind == MM_LINK_PROXY ? shape.queues : 1);
         MM_TRY(
             mm_lab_connect(lab, kind, mm_payload_window_bytes(&trial),
                            "channels=%d nic-sms=%d proxy-rings=%d proxy-workers=%d proxy-chain=%d",
-                           shape.queues, nic_sms, kind == MM_LINK_PROXY ? rings : workers,
-                           MM_MIN(workers, rings), shape.chain > 0 ? shape.chain : 16));
+                           shape.queues, nic_sms, rings, MM_MIN(MM_MAX(shape.workers, 1), rings),
+                           shape.chain > 0 ? shape.chain : 16));
         const char *reason = flaw(lab, &shape, &trial.flood);
         if (reason)
             mm_lab_skip(lab, "some cases, as %s", reason);

@@ -194,7 +194,7 @@ static enum mm_status run_prepared(const struct mm_lab *lab, const struct mm_tri
     MM_TRY(trial->ping.may_violate ? MM_OK : status);
     MM_TRY(mm_group_agree(lab->me.group, status));
     MM_TRY(read_records(lab, *trial, &account, outcome));
-    MM_TRY(check_nic_bytes(lab, trial, &account, moved));
+    MM_TRY(mm_group_agree(lab->me.group, check_nic_bytes(lab, trial, &account, moved)));
     MM_TRY(settle(lab, trial, &account, outcome));
     const enum mm_status checked = mm_payload_check(lab, trial, account.least_visits);
     return mm_group_agree(lab->me.group, checked);
@@ -229,6 +229,8 @@ enum mm_status mm_trial_run_floods(struct mm_lab *lab, const struct mm_trial *tr
         MM_MIN(first.flood.visits, MM_MAX(first.flood.slots / first.flood.burst, 1));
     if (!cold)
         MM_TRY(mm_trial_run(lab, &first, outcome));
+    for (int run = 0; !cold && run < lab->options->warmup_runs; run++)
+        MM_TRY(mm_trial_run(lab, trial, outcome));
     for (int run = 0; run < runs; run++) {
         MM_TRY(mm_trial_run(lab, trial, outcome));
         rates[run] = outcome->rate.p50;

@@ -64,17 +64,27 @@ static void begin_table(struct command *command, const struct mm_experiment *exp
     mm_report_next_table(&command->report, command->columns);
 }
 
-static void survey_gpus(const struct mm_seat *seats, int ranks, struct mm_micro_rank *me)
+static bool share_memory(const struct mm_seat *first, const struct mm_seat *second)
 {
+    return first->device.kind == MM_DEVICE_CPU
+               ? strcmp(first->host, second->host) == 0
+               : memcmp(first->gpu.uuid, second->gpu.uuid, sizeof first->gpu.uuid) == 0;
+}
+
+static void survey(const struct mm_seat *seats, int ranks, struct mm_micro_rank *me)
+{
+    const bool on_gpu = me->device.kind == MM_DEVICE_CUDA;
     me->sms = seats->gpu.sms;
     me->gpu_ranks = 1;
-    for (int rank = 0; me->device.kind == MM_DEVICE_CUDA && rank < ranks; rank++) {
-        int sharing = 0;
-        for (int other = 0; other < ranks; other++)
-            sharing +=
-                memcmp(seats[rank].gpu.uuid, seats[other].gpu.uuid, sizeof seats->gpu.uuid) == 0;
-        me->sms = MM_MIN(me->sms, seats[rank].gpu.sms);
-        me->gpu_ranks = MM_MAX(me->gpu_ranks, sharing);
+    me->free_bytes = UINT64_MAX;
+    for (const struct mm_seat *seat = seats; seat < seats + ranks; seat++) {
+        int sharing = 1;
+        for (const struct mm_seat *other = seats; other < seats + ranks; other++)
+            sharing += other != seat && share_memory(seat, other);
+        me->sms = MM_MIN(me->sms, seat->gpu.sms);
+        me->gpu_ranks = on_gpu ? MM_MAX(me->gpu_ranks, sharing) : 1;
+        me->free_bytes = MM_MIN(me->free_bytes,
+                                (on_gpu ? seat->gpu.free_bytes : seat->host_free_bytes) / sharing);
     }
 }
 
@@ -108,7 +118,7 @@ static enum mm_status run_seated(struct command *command, const struct mm_group 
     MM_TRY(mm_seat_take(group, command->line.launch.device, seats, &me.stream));
     me.device = seats[group->rank].device;
     me.host = seats[group->rank].host;
-    survey_gpus(seats, group->size, &me);
+    survey(seats, group->size, &me);
     if (group->rank == 0)
         mm_system_report_seats(&command->report, seats, group->size);
 

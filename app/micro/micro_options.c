@@ -9,7 +9,7 @@
 #define FIELD(name) .offset = offsetof(struct mm_micro_command_line, name)
 #define FROM(low, high) .least = (low), .most = (high)
 
-enum { MOST_ITERATIONS = 10000000, MOST_SECONDS = 300 };
+enum { MOST_ITERATIONS = 10000000, MOST_RUNS = 10000, MOST_SECONDS = 300 };
 
 #define PINGS "issue ordering completion bandwidth isolation pairs"
 #define FLOODS "rate bandwidth scaling pairs"
@@ -44,11 +44,11 @@ static const struct {
       MM_OPTION_COUNT, FIELD(micro.iters), FROM(1, MOST_ITERATIONS)}},
     {NULL,
      {"warmup", 'w', "N", NULL,
-      "Untimed ones before them (default: 200 operations on a GPU, and one checked run of a rate)",
+      "Untimed ones before them (default: 200 operations on a GPU; a rate has one checked run)",
       MM_OPTION_COUNT, FIELD(micro.warmup), FROM(0, MOST_ITERATIONS)}},
     {FLOODS,
      {"runs", 0, "N", NULL, "Timed runs of a rate (default: 5 on a GPU)", MM_OPTION_COUNT,
-      FIELD(micro.runs), FROM(1, 10000)}},
+      FIELD(micro.runs), FROM(1, MOST_RUNS)}},
     {FLOODS,
      {"laps", 0, "N", NULL,
       "The length of a run, in laps of each queue; long payloads and many queues get fewer "
@@ -150,6 +150,9 @@ static enum mm_status check_lists(const char *name, const struct mm_micro_option
     if (micro->most_bytes > 0 && micro->least_bytes > micro->most_bytes)
         return mm_fail(MM_BAD_INPUT, "-b is %d and -e is %d; give -b no more than -e",
                        micro->least_bytes, micro->most_bytes);
+    if (micro->runs > MOST_RUNS)
+        return mm_fail(MM_BAD_INPUT, "-n is %d, and here counts whole runs; give at most %d",
+                       micro->runs, MOST_RUNS);
     if (micro->pace > 0 && micro->pace < 1000)
         return mm_fail(MM_BAD_INPUT,
                        "--pace is %g messages a second; give 0, or 1000 or more, such as 30e6",
@@ -169,8 +172,10 @@ static enum mm_status finish(const char *name, struct mm_micro_command_line *lin
     micro->live_values = list_of(&line->live_values);
     micro->blocks_per_sm = list_of(&line->blocks_per_sm);
     micro->messages = list_of(&line->messages);
-    if (strstr("rate scaling", name) && micro->runs < 0)
-        micro->runs = MM_MIN(micro->iters, 10000);
+    if (strstr("rate scaling", name)) {
+        micro->runs = micro->runs > 0 ? micro->runs : micro->iters;
+        micro->warmup_runs = micro->warmup;
+    }
     MM_TRY(read_set("--transport", MM_MICRO_TRANSPORTS, &line->transports, &micro->transports));
     MM_TRY(read_set("--sharing", MM_MICRO_SHARINGS, &line->sharings, &micro->sharings));
     MM_TRY(read_set("--role", MM_MICRO_ROLES, &line->roles, &micro->roles));

@@ -270,9 +270,6 @@ static enum mm_status sweep(struct series series, int sms)
                                 ? FMAS_A_THREAD / series.live / series.blocks_per_sm
                                 : INPUT_FLOATS / STEP_FLOATS / MM_CALLER_THREADS / series.blocks;
         series.absent_throughput = 0;
-        if (!mm_caller_without_code(series.caller, series.live))
-            return mm_fail(MM_BAD_INPUT, "no caller is compiled with %d live values; give 8 or 32",
-                           series.live);
         MM_TRY(run_series(&series, i == 0));
     }
     return MM_OK;

@@ -1,0 +1,15 @@
+mm_add_test(micro_fits SOURCES test_fits.c LIBRARIES mm_micro m)
+
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(Python3_FOUND)
+    set(cli ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/tests/cli/main.py $<TARGET_FILE:minimoe>)
+    set(names micro_command)
+    add_test(NAME micro_command COMMAND ${cli} cpu test_micro)
+    if(MM_WITH_CUDA)
+        list(APPEND names micro_command_gpu)
+        add_test(NAME micro_command_gpu COMMAND ${cli} cuda test_micro)
+        set_tests_properties(micro_command_gpu PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
+    endif()
+    set_tests_properties(${names} PROPERTIES ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}
+                                             SKIP_RETURN_CODE 77 TIMEOUT 600)
+endif()
