@@ -128,7 +128,7 @@ static bool override(int *size, int given)
     return changes;
 }
 
-static enum mm_status resolve_model(struct mm_run_plan *plan)
+enum mm_status mm_plan_resolve_model(struct mm_run_plan *plan)
 {
     const struct mm_run_options *options = &plan->options;
     struct mm_model_source *source = &plan->source;
@@ -280,15 +280,20 @@ static enum mm_status resolve_placement(struct mm_run_plan *plan)
                                 plan->options.redundant_experts, &plan->map);
 }
 
+enum mm_status mm_plan_resolve_work(struct mm_run_plan *plan)
+{
+    MM_TRY(resolve_tokens(plan));
+    MM_TRY(resolve_variants(plan));
+    return resolve_placement(plan);
+}
+
 enum mm_status mm_plan_resolve(struct mm_run_plan *plan)
 {
     if (mm_processes()->index == 0)
         MM_TRY(mm_run_options_check_files(&plan->options));
     MM_TRY(resolve_ranks(plan));
-    MM_TRY(resolve_model(plan));
-    MM_TRY(resolve_tokens(plan));
-    MM_TRY(resolve_variants(plan));
-    return resolve_placement(plan);
+    MM_TRY(mm_plan_resolve_model(plan));
+    return mm_plan_resolve_work(plan);
 }
 
 void mm_plan_free(struct mm_run_plan *plan)

@@ -36,6 +36,9 @@ struct mm_run_plan {
 
 /* Completes a plan that holds only its options. Every process calls it. */
 enum mm_status mm_plan_resolve(struct mm_run_plan *plan);
+/* Two of its steps, which need no device: model and routing; then what depends on `ranks`. */
+enum mm_status mm_plan_resolve_model(struct mm_run_plan *plan);
+enum mm_status mm_plan_resolve_work(struct mm_run_plan *plan);
 void mm_plan_free(struct mm_run_plan *plan);
 
 int mm_plan_tokens(const struct mm_run_plan *plan, int size, int rank);

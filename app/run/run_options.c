@@ -7,7 +7,7 @@
 
 enum { MOST_ITERATIONS = 10000000, MOST_SECONDS = 10000000, MOST_ROUNDS = 1000 };
 
-static const struct mm_option model_options[] = {
+const struct mm_option mm_run_model_options[] = {
     {"model", 0, "NAME|FILE|DIR", NULL,
      "A preset, a config.json (random weights) or a checkpoint folder "
      "(default: " MM_DEFAULT_GPU_MODEL " on a GPU, else " MM_DEFAULT_CPU_MODEL ")",
@@ -28,7 +28,7 @@ static const struct mm_option model_options[] = {
     {0},
 };
 
-static const struct mm_option workload_options[] = {
+const struct mm_option mm_run_workload_options[] = {
     {"tokens", 0, "N[,N...]", NULL, "Tokens a rank; a list is a sweep (default: 128)",
      MM_OPTION_COUNTS, FIELD(tokens), FROM(1, MM_MAX_RANK_TOKENS)},
     {"rank-tokens", 0, "A,B,...", NULL, "One token count for each rank", MM_OPTION_COUNTS,
@@ -43,7 +43,7 @@ static const struct mm_option workload_options[] = {
     {0},
 };
 
-static const struct mm_option layer_options[] = {
+const struct mm_option mm_run_layer_options[] = {
     {"transport", 0, "LIST", NULL,
      "Any of gda, proxy, p2p, nccl and mpi (default: gda,proxy; gda with --output)",
      MM_OPTION_NAMES, FIELD(transports)},
@@ -134,10 +134,10 @@ enum mm_status mm_run_options_parse(int argc, char **argv, struct mm_run_options
                                     bool *helped)
 {
     const struct mm_option_group groups[] = {
-        {"Model:", model_options, options},
-        {"Tokens and routing:", workload_options, options},
+        {"Model:", mm_run_model_options, options},
+        {"Tokens and routing:", mm_run_workload_options, options},
         {"Ranks:", mm_launch_options, &options->launch},
-        {"Layer:", layer_options, options},
+        {"Layer:", mm_run_layer_options, options},
         mm_setting_options_group(&options->settings),
         {"Timing and checking:", measuring_options, options},
         {"Output:", output_options, options},

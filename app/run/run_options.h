@@ -38,6 +38,9 @@ struct mm_run_options {
     bool dry_run;
 };
 
+extern const struct mm_option mm_run_model_options[], mm_run_workload_options[],
+    mm_run_layer_options[];
+
 /* `options` starts zeroed. */
 enum mm_status mm_run_options_parse(int argc, char **argv, struct mm_run_options *options,
                                     bool *helped);

@@ -36,7 +36,7 @@ static const char *dtype_name(bool fp8)
     return fp8 ? "fp8" : "bf16";
 }
 
-static void report_model(const struct mm_model_source *source, struct mm_report *report)
+void mm_summary_report_model(const struct mm_model_source *source, struct mm_report *report)
 {
     const struct mm_model *model = &source->model;
     const char *weights = *source->checkpoint ? "checkpoint" : "random";
@@ -72,7 +72,7 @@ void mm_summary_open_report(const struct mm_run_plan *plan, bool silent, struct 
     mm_report_open(report, options->report, taken, options->dry_run ? "memory" : "results",
                    options->dry_run ? memory_columns : result_columns);
     mm_system_report_job(report);
-    report_model(&plan->source, report);
+    mm_summary_report_model(&plan->source, report);
     MM_REPORT_SAY(report, "run: device %s, ranks %d, routing %s, placement %s, %d timed iterations",
                   mm_device_name(options->launch.device), plan->ranks,
                   mm_routing_description(plan->routing), mm_map_policy_name(plan->placement),
