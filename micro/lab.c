@@ -102,6 +102,7 @@ static enum mm_status describe(struct mm_lab *lab)
         mm_lab_warn(lab, json_string_value(json_array_get(warnings, i)));
     json_object_del(lab->described, "warnings");
     json_object_del(lab->described, "nic_bytes");
+    json_object_del(lab->described, "port_bytes");
     lab->used_soft_nic |= has_soft_nic(lab);
     return MM_OK;
 }

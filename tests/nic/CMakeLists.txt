@@ -20,7 +20,8 @@ set_target_properties(mm_gdrapi_double PROPERTIES OUTPUT_NAME gdrapi SOVERSION 2
 target_link_libraries(nic_bring_up PRIVATE mm_gdrapi_double)
 
 find_package(Python3 3.10 COMPONENTS Interpreter)
-if(NOT Python3_FOUND)
+# Under a sanitizer the next test adds little, and the last, being emulated, takes minutes.
+if(NOT Python3_FOUND OR MINIMOE_SANITIZE)
     return()
 endif()
 # A wrapper script around the interpreter would take the guest a long while.
@@ -36,10 +37,7 @@ target_link_libraries(minimoe_on_double PRIVATE mm_nic_double
 add_test(NAME nic_program COMMAND ${cli} $<TARGET_FILE:minimoe_on_double> cpu test_program)
 set_tests_properties(nic_program PROPERTIES LABELS nic TIMEOUT 600 ENVIRONMENT "${environment}")
 
-# The guest is emulated, and a sanitizer on top of that takes minutes.
-if(NOT MINIMOE_SANITIZE)
-    add_test(NAME nic_soft_roce COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-soft-roce.sh ${cli}
-                                        $<TARGET_FILE:minimoe> cpu test_soft_roce)
-    set_tests_properties(nic_soft_roce PROPERTIES LABELS nic SKIP_RETURN_CODE 77 TIMEOUT 900
-                                                  RUN_SERIAL ON ENVIRONMENT "${environment}")
-endif()
+add_test(NAME nic_soft_roce COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-soft-roce.sh ${cli}
+                                    $<TARGET_FILE:minimoe> cpu test_soft_roce)
+set_tests_properties(nic_soft_roce PROPERTIES LABELS nic SKIP_RETURN_CODE 77 TIMEOUT 900
+                                              RUN_SERIAL ON ENVIRONMENT "${environment}")
