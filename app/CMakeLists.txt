@@ -7,6 +7,8 @@ add_executable(minimoe
     launch/host.c launch/job.c launch/launch.c launch/processes.c launch/ranks.c launch/seat.c
     launch/together.c
     micro/clock_fit.c micro/command.c micro/micro_options.c
+    project/choices.c project/constants.c project/estimate.c project/project.c
+    project/project_options.c project/readings.c project/rows.c project/saved.c project/traffic.c
     run/experts.c run/explain.c run/legs.c run/loop.c run/payloads.c run/plan.c run/ports.c
     run/ranges.c run/record.c run/result.c run/run.c run/run_options.c run/summary.c
     run/trace_file.c run/verdict.c run/verifier.c)

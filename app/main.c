@@ -3,6 +3,7 @@
 #include "app/launch/job.h"
 #include "app/launch/together.h"
 #include "app/micro/command.h"
+#include "app/project/project.h"
 #include "app/run/run.h"
 #include "app/system.h"
 
@@ -18,6 +19,7 @@ static const struct command {
     {"micro", "Run a microbenchmark of the transports, or list them", mm_micro_command},
     {"bench", "Set the layer on one GPU against its floor and its baselines", mm_bench_command},
     {"doctor", "Say which transports can run here, and what the others lack", mm_doctor_command},
+    {"project", "Model the layer's time on a cluster, from 8 to 2048 ranks", mm_project_command},
 };
 
 static void print_help(void)

@@ -1,0 +1,68 @@
+/* The numbers that the model rests on, and where each came from. */
+#ifndef MM_APP_PROJECT_CONSTANTS_H
+#define MM_APP_PROJECT_CONSTANTS_H
+
+#include "app/report.h"
+
+/* A saved result is turned into a constant with the help of those before it. */
+enum mm_constant {
+    MM_LINK_GBPS,
+    MM_GDA_ISSUE_US,
+    MM_GDA_ROUND_TRIP_US,
+    MM_PROXY_ISSUE_US,
+    MM_PROXY_ROUND_TRIP_US,
+    MM_NIC_MESSAGES_PER_S,
+    MM_PROXY_MESSAGES_PER_S,
+    MM_KNEE_CONNECTIONS,
+    MM_KNEE_EXPONENT,
+    MM_LAST_NIC_CONSTANT = MM_KNEE_EXPONENT,
+    MM_NODE_GB_PER_S,
+    MM_GPU_SMS,
+    MM_GPU_MEMORY_GB,
+    MM_MEMORY_TB_PER_S,
+    MM_DISPATCH_FIXED_US,
+    MM_COMBINE_FIXED_US,
+    MM_WEIGHTS_TB_PER_S,
+    MM_BF16_TFLOPS,
+    MM_FP8_TFLOPS,
+    MM_CONSTANTS,
+};
+
+enum mm_origin {
+    MM_FROM_PAPER,
+    MM_FROM_DATA_SHEET,
+    MM_FROM_H200,
+    MM_FROM_GUESS,
+    MM_FROM_FILE,
+    MM_FROM_OPTION,
+};
+
+struct mm_constants {
+    double value[MM_CONSTANTS];
+    struct mm_source {
+        enum mm_origin origin;
+        bool software_nic;
+        char text[MM_MESSAGE_BYTES];
+    } source[MM_CONSTANTS];
+};
+
+/* An option for each constant. */
+struct mm_constant_options {
+    struct mm_option options[MM_CONSTANTS + 1];
+    char help[MM_CONSTANTS][192];
+    double given[MM_CONSTANTS];
+};
+
+struct mm_option_group mm_constant_options_group(struct mm_constant_options *options);
+
+/* Those that were given, and the defaults of the others. */
+void mm_constants_start(const struct mm_constant_options *options, struct mm_constants *constants);
+
+/* Whether its option would take that value. */
+bool mm_constant_is_plausible(enum mm_constant constant, double value);
+const char *mm_constant_option(enum mm_constant constant);
+
+bool mm_constants_use_software_nic(const struct mm_constants *constants);
+void mm_constants_report(const struct mm_constants *constants, struct mm_report *report);
+
+#endif

@@ -1,0 +1,282 @@
+#include "app/project/project.h"
+
+#include "app/launch/processes.h"
+#include "app/project/project_options.h"
+#include "app/project/rows.h"
+#include "app/project/saved.h"
+#include "app/run/summary.h"
+#include "app/system.h"
+#include "transport/settings.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { MOST_TOKENS = 1 << 25 }; /* over all ranks, each of which is routed */
+
+struct projection {
+    struct mm_project_options options;
+    struct mm_run_plan base; /* has the model and the routing */
+    struct mm_run_plan plan; /* a copy of it, for one number of ranks */
+    struct mm_settings settings;
+    struct mm_saved saved;
+    struct mm_constants constants;
+    struct mm_report report;
+};
+
+struct footprint {
+    uint64_t buffer_bytes, weight_bytes;
+};
+
+/* Of rank 0, which has the most experts. A GPU's tiles change it little. */
+static enum mm_status measure_footprint(const struct mm_run_plan *plan, int size,
+                                        const struct mm_variant *variant, struct footprint *memory)
+{
+    minimoe_config config = mm_plan_config(plan, size, variant, 0);
+    config.device = MINIMOE_DEVICE_CPU;
+    return mm_from_library(minimoe_memory_needed(&config, 0, plan->ranks, &memory->buffer_bytes,
+                                                 &memory->weight_bytes));
+}
+
+/* Ranks with no expert would leave all the traffic to the others' NICs. */
+static void choose_placement(struct mm_run_plan *plan)
+{
+    struct mm_run_options *options = &plan->options;
+    enum mm_map_policy policy = MM_MAP_BALANCED;
+    const bool may_copy =
+        !options->placement ||
+        (mm_map_policy_parse(options->placement, &policy) == MM_OK && policy == MM_MAP_BALANCED);
+    if (options->redundant_experts == MM_NOT_GIVEN)
+        options->redundant_experts =
+            may_copy ? MM_MAX(plan->ranks - plan->source.model.experts, 0) : 0;
+    if (!options->placement)
+        options->placement =
+            mm_map_policy_name(options->redundant_experts ? MM_MAP_BALANCED : MM_MAP_CONTIGUOUS);
+}
+
+/* Refuses whatever a run of so many ranks would. */
+static enum mm_status plan_for(struct projection *projection, int ranks)
+{
+    struct mm_run_plan *plan = &projection->plan;
+    mm_expert_map_destroy(&plan->map);
+    *plan = projection->base;
+    plan->ranks = ranks;
+    choose_placement(plan);
+    MM_TRY(mm_plan_resolve_work(plan));
+    const uint64_t tokens = mm_plan_all_tokens(plan, plan->largest_size);
+    if (tokens > MOST_TOKENS)
+        return mm_fail(MM_BAD_INPUT,
+                       "%d ranks would have %" PRIu64
+                       " tokens and the limit is %d; lower --ranks or --tokens",
+                       ranks, tokens, MOST_TOKENS);
+    struct footprint memory;
+    for (int i = 0; i < plan->variant_count; i++)
+        if (measure_footprint(plan, plan->largest_size, &plan->variants[i], &memory) != MM_OK)
+            return mm_fail(MM_BAD_INPUT, "at %d ranks, %s", ranks, mm_error_message());
+    const struct mm_transport_config config = {.name = "gda", .settings = plan->settings};
+    return mm_settings_parse(&config, ranks, &projection->settings);
+}
+
+/* As a run does, by the load of the largest token count. */
+static enum mm_status balance(struct mm_run_plan *plan, struct mm_choices *choices)
+{
+    const struct mm_model *model = &plan->source.model;
+    double load[MM_MAX_EXPERTS] = {0};
+    uint64_t first_token = 0;
+    for (int rank = 0; rank < plan->ranks; rank++) {
+        const int tokens = mm_plan_tokens(plan, plan->largest_size, rank);
+        mm_choices_draw(choices, first_token, tokens);
+        mm_load_add(model, tokens, choices->experts, load);
+        first_token += tokens;
+    }
+    mm_expert_map_destroy(&plan->map);
+    return mm_expert_map_create(MM_MAP_BALANCED, model->experts, plan->ranks, load,
+                                plan->options.redundant_experts, &plan->map);
+}
+
+static bool is_direct_in_node(const struct projection *projection)
+{
+    const int local = projection->settings.local;
+    return local == MM_LOCAL_P2P ||
+           (local == MM_LOCAL_AUTO && projection->plan.ranks > projection->options.ranks_per_node);
+}
+
+static json_t *case_json(const struct projection *projection, int size,
+                         const struct mm_variant *variant)
+{
+    const struct mm_run_plan *plan = &projection->plan;
+    const struct mm_project_options *options = &projection->options;
+    json_t *row = json_pack("{ss sb}", "basis", "modelled", "software_nic",
+                            mm_constants_use_software_nic(&projection->constants));
+    json_object_update_new(row, mm_summary_of_case(plan, size, variant));
+    json_object_del(row, "rank_tokens");
+    json_object_del(row, "comm_sms");
+    json_object_update_new(
+        row, json_pack("{si si si si ss si si}", "tokens_per_rank",
+                       mm_plan_config(plan, size, variant, 0).max_tokens, "nodes",
+                       MM_CEIL_DIV(plan->ranks, options->ranks_per_node), "ranks_per_node",
+                       options->ranks_per_node, "ranks_per_gpu", options->ranks_per_gpu, "local",
+                       is_direct_in_node(projection) ? "p2p" : "nic", "channels",
+                       projection->settings.channels, "proxy_workers",
+                       projection->settings.proxy_workers));
+    return row;
+}
+
+static enum mm_status report_memory(struct projection *projection, int size,
+                                    const struct mm_variant *variant)
+{
+    const struct mm_run_plan *plan = &projection->plan;
+    struct footprint memory;
+    MM_TRY(measure_footprint(plan, size, variant, &memory));
+    const double gb = (double)(memory.buffer_bytes + memory.weight_bytes) *
+                      projection->options.ranks_per_gpu / 1e9;
+    const double room_gb = projection->constants.value[MM_GPU_MEMORY_GB];
+    mm_report_add_to_row(&projection->report,
+                         json_pack("{sI sI sb}", "buffer_bytes", (json_int_t)memory.buffer_bytes,
+                                   "weight_bytes", (json_int_t)memory.weight_bytes, "fits",
+                                   gb <= room_gb));
+    if (gb > room_gb)
+        mm_report_warn(&projection->report,
+                       "at %d ranks of %d tokens, the %s layer's buffers and weights take %.0f GB "
+                       "of a GPU that has %.0f; use fewer tokens",
+                       plan->ranks, mm_plan_config(plan, size, variant, 0).max_tokens,
+                       variant->kernel_name, gb, room_gb);
+    return MM_OK;
+}
+
+static enum mm_status report_size(struct projection *projection, int size,
+                                  const struct mm_job_traffic *traffic)
+{
+    const struct mm_run_plan *plan = &projection->plan;
+    for (const struct mm_variant *variant = plan->variants;
+         variant < plan->variants + plan->variant_count; variant++) {
+        const struct mm_scenario scenario = {
+            .model = &plan->source.model,
+            .traffic = traffic,
+            .by_proxy = strcmp(variant->transport, "proxy") == 0,
+            .fused = variant->kernel == MINIMOE_KERNEL_FUSED,
+            .runs_router = !mm_routing_is_given(plan->routing),
+            .proxy_workers = projection->settings.proxy_workers,
+            .ranks_per_gpu = projection->options.ranks_per_gpu,
+        };
+        mm_report_add_to_row(&projection->report, case_json(projection, size, variant));
+        mm_rows_add_estimate(&projection->report, &scenario, &projection->constants);
+        MM_TRY(report_memory(projection, size, variant));
+        MM_TRY(mm_report_end_row(&projection->report));
+    }
+    return MM_OK;
+}
+
+static enum mm_status report_sizes(struct projection *projection, struct mm_choices *choices)
+{
+    struct mm_run_plan *plan = &projection->plan;
+    const bool direct = is_direct_in_node(projection);
+    if (plan->placement == MM_MAP_BALANCED)
+        MM_TRY(balance(plan, choices));
+    if (!direct && plan->ranks > 1 && projection->settings.local == MM_LOCAL_AUTO)
+        mm_report_note(&projection->report, "On a single node the ranks talk through their NICs, "
+                                            "as in a run; --local p2p changes that.");
+    if (plan->options.redundant_experts > 0 &&
+        projection->base.options.redundant_experts == MM_NOT_GIVEN)
+        mm_report_note(&projection->report,
+                       "Past %d ranks, the busiest experts are copied until each rank holds one.",
+                       plan->source.model.experts);
+    enum mm_status status = MM_OK;
+    for (int size = 0; status == MM_OK && size < plan->sizes; size++) {
+        const struct mm_traffic_request request = {
+            size, direct ? projection->options.ranks_per_node : 1, projection->options.traffic};
+        struct mm_job_traffic traffic;
+        status = mm_job_traffic_count(choices, request, &traffic);
+        if (status == MM_OK)
+            status = report_size(projection, size, &traffic);
+        mm_job_traffic_free(&traffic);
+    }
+    return status;
+}
+
+static void report_header(struct projection *projection)
+{
+    struct mm_report *report = &projection->report;
+    const struct mm_run_plan *plan = &projection->base;
+    const struct mm_model *model = &plan->source.model;
+    mm_system_report_job(report);
+    MM_REPORT_SAY(report, "project: every time below is MODELLED. Nothing was run.");
+    mm_report_set(report, "modelled", json_true());
+    mm_summary_report_model(&plan->source, report);
+    MM_REPORT_SAY(report, "cluster: %d ranks a node, %d a GPU; routing %s; %s experts, %s dispatch",
+                  projection->options.ranks_per_node, projection->options.ranks_per_gpu,
+                  mm_routing_description(plan->routing), model->fp8_experts ? "fp8" : "bf16",
+                  model->fp8_tokens ? "fp8" : "bf16");
+    mm_constants_report(&projection->constants, report);
+    mm_saved_report(&projection->saved, projection->options.software_nic, report);
+    mm_report_note(report, "Dispatch, combine and experts are each modelled alone. The fused layer "
+                           "overlaps them.");
+    if (mm_constants_use_software_nic(&projection->constants))
+        mm_report_note(report, "Some constants are the software NIC's, so these times are not "
+                               "those of any RDMA hardware.");
+    else if (projection->options.software_nic)
+        mm_report_warn(report, "no constant is the software NIC's; give its results with --from");
+}
+
+static enum mm_status report_sweep(struct projection *projection)
+{
+    const struct mm_counts *ranks = &projection->options.ranks;
+    enum mm_status status = MM_OK;
+    report_header(projection);
+    for (int i = 0; status == MM_OK && i < ranks->count; i++) {
+        struct mm_choices choices;
+        MM_TRY(plan_for(projection, ranks->values[i]));
+        status = mm_choices_open(&projection->plan, &choices);
+        if (status == MM_OK)
+            status = report_sizes(projection, &choices);
+        mm_choices_close(&choices);
+    }
+    return status;
+}
+
+static enum mm_status check_files(const struct projection *projection)
+{
+    const struct mm_run_options *run = &projection->base.options;
+    struct mm_named_file inputs[2 + MM_MOST_SAVED_FILES] = {{"--routing", run->routing, false},
+                                                            {"--model", run->model, false}};
+    for (int i = 0; i < projection->saved.count; i++)
+        inputs[2 + i] = (struct mm_named_file){"--from", projection->saved.files[i].path, false};
+    return mm_report_check_files(run->report, inputs, MM_LENGTH(inputs));
+}
+
+static enum mm_status carry_out(struct projection *projection)
+{
+    const struct mm_project_options *options = &projection->options;
+    if (mm_processes()->count > 1)
+        return mm_fail(MM_BAD_INPUT, "project runs no ranks; start it without a launcher");
+    MM_TRY(mm_saved_read(options->from, &projection->saved));
+    MM_TRY(check_files(projection));
+    mm_constants_start(&options->constants, &projection->constants);
+    MM_TRY(mm_saved_apply(&projection->saved, options->software_nic, &projection->constants));
+    MM_TRY(mm_plan_resolve_model(&projection->base));
+    /* So that nothing is refused once output has begun. */
+    for (int i = 0; i < options->ranks.count; i++)
+        MM_TRY(plan_for(projection, options->ranks.values[i]));
+
+    mm_report_open(&projection->report, projection->base.options.report, false, "results",
+                   mm_projection_columns);
+    const enum mm_status status = report_sweep(projection);
+    if (status != MM_OK)
+        mm_job_fail(status);
+    return mm_report_close(&projection->report);
+}
+
+enum mm_status mm_project_command(int argc, char **argv)
+{
+    struct projection *projection;
+    bool helped;
+    MM_TRY(mm_cpu_alloc(sizeof *projection, (void **)&projection));
+    enum mm_status status = mm_project_options_parse(argc, argv, &projection->base.options,
+                                                     &projection->options, &helped);
+    if (status == MM_OK && !helped)
+        status = carry_out(projection);
+    mm_expert_map_destroy(&projection->plan.map);
+    mm_plan_free(&projection->base);
+    mm_saved_free(&projection->saved);
+    free(projection);
+    return status;
+}

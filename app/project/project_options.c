@@ -1,0 +1,138 @@
+#include "app/project/project_options.h"
+
+#include "base/parse.h"
+
+#include <string.h>
+
+#define FIELD(name) .offset = offsetof(struct mm_project_options, name)
+#define RUN_FIELD(name) .offset = offsetof(struct mm_run_options, name)
+#define FROM(low, high) .least = (low), .most = (high)
+
+enum { FEWEST_RANKS = 8, MOST_RANKS = 2048, MOST_BORROWED = 8 };
+
+static const struct mm_option cluster_options[] = {
+    {"ranks", 0, "N[,N...]", NULL, "Ranks in all (default: 8, 16 and so on to 2048)",
+     MM_OPTION_COUNTS, FIELD(ranks), FROM(1, MM_MAX_RANKS)},
+    {"nodes", 0, "N[,N...]", NULL, "The same, in nodes", MM_OPTION_COUNTS, FIELD(nodes),
+     FROM(1, MM_MAX_RANKS)},
+    {"ranks-per-node", 0, "N", "8", "A node's GPUs, each with a NIC", MM_OPTION_COUNT,
+     FIELD(ranks_per_node), FROM(1, MM_MAX_RANKS)},
+    {"ranks-per-gpu", 0, "N", "1", "Ranks that share a GPU, as in a run on a lone one",
+     MM_OPTION_COUNT, FIELD(ranks_per_gpu), FROM(1, MM_MAX_RANKS)},
+    {"from", 0, "FILE[,FILE...]", NULL, "Take constants from the JSON of run, bench and micro",
+     MM_OPTION_TEXT, FIELD(from)},
+    {"nic", 'd', "real|soft", "real", "The kind of NIC whose figures are taken from them",
+     MM_OPTION_CHOICE, FIELD(software_nic)},
+    {0},
+};
+
+static const struct mm_option routing_options[] = {
+    {"routing", 0, "model|uniform|zipf:S|hot:N|FILE", "model",
+     "model is the router's rule on random scores; the others are drawn as run draws them",
+     MM_OPTION_TEXT, RUN_FIELD(routing)},
+    {0},
+};
+
+static const struct mm_option layer_options[] = {
+    {"transport", 0, "LIST", "gda,proxy", "Either or both", MM_OPTION_NAMES, RUN_FIELD(transports)},
+    {"kernel", 0, "LIST", "fused", "Any of fused and split", MM_OPTION_NAMES, RUN_FIELD(kernels)},
+    {"placement", 0, "contiguous|round-robin|balanced", NULL,
+     "Which rank holds which experts (default: balanced if there are copies, else contiguous)",
+     MM_OPTION_TEXT, RUN_FIELD(placement)},
+    {"redundant-experts", 0, "N", NULL,
+     "Further copies of the busiest experts (default: enough for every rank to hold an expert)",
+     MM_OPTION_COUNT, RUN_FIELD(redundant_experts), FROM(0, MM_MAX_EXPERTS)},
+    {0},
+};
+
+static const struct mm_option output_options[] = {
+    {"traffic", 0, NULL, NULL, "Add the bytes between each two ranks to the JSON", MM_OPTION_FLAG,
+     FIELD(traffic)},
+    {0},
+};
+
+struct borrowed {
+    struct mm_option options[MOST_BORROWED + 1];
+};
+
+/* `names` has a space on both sides of each. */
+static struct borrowed borrow(const struct mm_option *table, const char *names)
+{
+    struct borrowed borrowed = {0};
+    for (int count = 0; table->name && count < MOST_BORROWED; table++) {
+        char word[64];
+        snprintf(word, sizeof word, " %s ", table->name);
+        if (strstr(names, word))
+            borrowed.options[count++] = *table;
+    }
+    return borrowed;
+}
+
+static enum mm_status check_names(const char *what, const char *choices,
+                                  const struct mm_names *names)
+{
+    for (int i = 0, index; i < names->count; i++)
+        MM_TRY(mm_parse_choice(what, choices, names->values[i], &index));
+    return MM_OK;
+}
+
+static enum mm_status resolve_ranks(const struct mm_run_options *run,
+                                    struct mm_project_options *options)
+{
+    struct mm_counts *ranks = &options->ranks;
+    const int listed = run->rank_tokens.count;
+    if (ranks->count && options->nodes.count)
+        return mm_fail(MM_BAD_INPUT, "--ranks and --nodes are both given; keep one");
+    for (int i = 0; i < options->nodes.count; i++)
+        ranks->values[ranks->count++] = options->nodes.values[i] * options->ranks_per_node;
+    if (!ranks->count && listed)
+        ranks->values[ranks->count++] = listed;
+    if (!ranks->count)
+        for (int count = FEWEST_RANKS; count <= MOST_RANKS; count *= 2)
+            ranks->values[ranks->count++] = count;
+
+    for (const int *count = ranks->values; count < ranks->values + ranks->count; count++) {
+        MM_TRY(mm_check_range("the number of ranks", *count, 1, MM_MAX_RANKS));
+        if (listed && listed != *count)
+            return mm_fail(MM_BAD_INPUT,
+                           "--rank-tokens has %d counts for %d ranks; give one a rank", listed,
+                           *count);
+        if (options->traffic && *count > MM_MOST_MATRIX_RANKS)
+            return mm_fail(MM_BAD_INPUT, "--traffic takes at most %d ranks, not %d; lower --ranks",
+                           MM_MOST_MATRIX_RANKS, *count);
+    }
+    return MM_OK;
+}
+
+enum mm_status mm_project_options_parse(int argc, char **argv, struct mm_run_options *run,
+                                        struct mm_project_options *options, bool *helped)
+{
+    const struct mm_option_group settings = mm_setting_options_group(&run->settings);
+    const struct borrowed workload = borrow(mm_run_workload_options, " tokens rank-tokens seed ");
+    const struct borrowed layer = borrow(mm_run_layer_options, " dtype dispatch-dtype mode waves ");
+    const struct borrowed transport =
+        borrow(settings.options, " local channels proxy-rings proxy-workers ");
+    const struct mm_option_group groups[] = {
+        {"Model:", mm_run_model_options, run},
+        {"Tokens and routing:", workload.options, run},
+        {NULL, routing_options, run},
+        {"Cluster:", cluster_options, options},
+        {"Layer:", layer_options, run},
+        {NULL, layer.options, run},
+        {settings.title, transport.options, settings.fields},
+        mm_constant_options_group(&options->constants),
+        {"Output:", output_options, options},
+        {NULL, mm_report_options, &run->report},
+    };
+    const struct mm_usage usage = {
+        "project", "Models dispatch, combine and layer time on a cluster of GPUs. It runs nothing.",
+        groups, MM_LENGTH(groups)};
+    MM_TRY(mm_options_parse(&usage, argc, argv, helped));
+    if (*helped)
+        return MM_OK;
+    run->launch.device = MM_DEVICE_CUDA;
+    run->dry_run = true;
+    MM_TRY(check_names("transport", "gda|proxy", &run->transports));
+    MM_TRY(check_names("kernel", "fused|split", &run->kernels));
+    return resolve_ranks(run, options);
+}

@@ -1,0 +1,155 @@
+#include "app/project/saved.h"
+
+#include "app/inputs/text.h"
+#include "app/project/readings.h"
+#include "base/device.h"
+#include "base/stats.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static enum mm_status read_file(struct mm_saved_file *file)
+{
+    MM_TRY(mm_json_read(file->path, &file->document));
+    if (json_number_value(mm_json_member(file->document, "schema")) != 1 ||
+        !json_is_array(mm_json_member(file->document, "results")))
+        return mm_fail(MM_BAD_INPUT,
+                       "'%s' does not hold results of schema 1; save them with the -J of minimoe "
+                       "run, bench or micro",
+                       file->path);
+    if (json_is_true(mm_json_member(file->document, "modelled")))
+        return mm_fail(MM_BAD_INPUT, "'%s' is itself a projection; give measured results",
+                       file->path);
+    return MM_OK;
+}
+
+enum mm_status mm_saved_read(const char *list, struct mm_saved *saved)
+{
+    *saved = (struct mm_saved){.list = list ? strdup(list) : NULL};
+    if (list && !saved->list)
+        return mm_no_memory_for("the saved results");
+    for (char *rest = saved->list; rest;) {
+        if (saved->count == MM_MOST_SAVED_FILES)
+            return mm_fail(MM_BAD_INPUT, "--from has too many files; give at most %d",
+                           MM_MOST_SAVED_FILES);
+        struct mm_saved_file *file = &saved->files[saved->count++];
+        file->path = strsep(&rest, ",");
+        if (!*file->path)
+            return mm_fail(MM_BAD_INPUT, "--from has an empty name; put one comma between files");
+        MM_TRY(read_file(file));
+    }
+    return MM_OK;
+}
+
+void mm_saved_free(struct mm_saved *saved)
+{
+    for (int i = 0; i < saved->count; i++)
+        json_decref(saved->files[i].document);
+    free(saved->list);
+}
+
+/* The readings of one constant in one file. */
+struct harvest {
+    enum mm_constant constant;
+    bool software_nic;
+    double *readings;
+    size_t count;
+    const char *nic;
+};
+
+static void gather(struct mm_saved_file *file, json_t *result, const double *known,
+                   struct harvest *harvest)
+{
+    if (strcmp(mm_saved_text(result, "device"), "cuda") != 0)
+        return;
+    const double reading = mm_reading(harvest->constant, file->document, result, known);
+    if (isnan(reading))
+        return;
+    if (harvest->constant <= MM_LAST_NIC_CONSTANT) {
+        const char *nic = mm_saved_text(result, "nic");
+        if (!*nic || strcmp(nic, "none") == 0)
+            return;
+        if ((strcmp(nic, "soft") == 0) != harvest->software_nic) {
+            file->other_nic = true;
+            return;
+        }
+        harvest->nic = nic;
+    }
+    harvest->readings[harvest->count++] = reading;
+}
+
+static enum mm_status take(const struct mm_saved_file *file, const struct harvest *harvest,
+                           struct mm_constants *constants)
+{
+    const struct mm_summary summary = mm_summarize(harvest->readings, harvest->count);
+    const double value = mm_reading_is_peak(harvest->constant) ? summary.max : summary.p50;
+    const char *option = mm_constant_option(harvest->constant);
+    if (!mm_constant_is_plausible(harvest->constant, value))
+        return mm_fail(MM_BAD_INPUT, "'%s' gives %g for %s, which cannot be; give --%s instead",
+                       file->path, value, option, option);
+    const char *gpu = mm_saved_text(mm_json_member(file->document, "system"), "gpu");
+    struct mm_source *source = &constants->source[harvest->constant];
+    constants->value[harvest->constant] = value;
+    *source = (struct mm_source){.origin = MM_FROM_FILE,
+                                 .software_nic = harvest->nic && harvest->software_nic};
+    snprintf(source->text, sizeof source->text, "measured on %.100s%s%.100s: %.700s",
+             *gpu ? gpu : "a GPU", harvest->nic ? " with " : "",
+             source->software_nic ? "the software NIC"
+             : harvest->nic       ? harvest->nic
+                                  : "",
+             file->path);
+    return MM_OK;
+}
+
+static enum mm_status apply_file(struct mm_saved_file *file, struct harvest harvest,
+                                 struct mm_constants *constants)
+{
+    json_t *results = mm_json_member(file->document, "results");
+    json_t *findings = mm_json_member(file->document, "findings");
+    const size_t most = json_array_size(results) + json_array_size(findings) + 1;
+    MM_TRY(mm_cpu_alloc(most * sizeof *harvest.readings, (void **)&harvest.readings));
+    for (size_t i = 0; i < json_array_size(results); i++)
+        if (json_is_true(mm_json_member(json_array_get(results, i), "verified")))
+            gather(file, json_array_get(results, i), constants->value, &harvest);
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        gather(file, json_array_get(findings, i), constants->value, &harvest);
+    const bool is_given = constants->source[harvest.constant].origin == MM_FROM_OPTION;
+    /* Any result on a GPU has its SMs, which alone is not what the user gave the file for. */
+    file->used |= harvest.count > 0 && harvest.constant != MM_GPU_SMS;
+    const enum mm_status status =
+        harvest.count && !is_given ? take(file, &harvest, constants) : MM_OK;
+    free(harvest.readings);
+    return status;
+}
+
+enum mm_status mm_saved_apply(struct mm_saved *saved, bool software_nic,
+                              struct mm_constants *constants)
+{
+    /* The weights' rate and the arithmetic's are each solved for with the other, so they settle. */
+    enum { ROUNDS = 4 };
+    for (int round = 0; round < ROUNDS; round++)
+        for (enum mm_constant constant = MM_LINK_GBPS; constant < MM_CONSTANTS; constant++)
+            for (int i = 0; i < saved->count; i++)
+                MM_TRY(
+                    apply_file(&saved->files[i],
+                               (struct harvest){.constant = constant, .software_nic = software_nic},
+                               constants));
+    return MM_OK;
+}
+
+void mm_saved_report(const struct mm_saved *saved, bool software_nic, struct mm_report *report)
+{
+    for (const struct mm_saved_file *file = saved->files; file < saved->files + saved->count;
+         file++) {
+        if (file->other_nic)
+            mm_report_warn(report, "the %s NIC's figures in '%s' are left out; --nic %s takes them",
+                           software_nic ? "real" : "software", file->path,
+                           software_nic ? "real" : "soft");
+        else if (!file->used)
+            mm_report_warn(report,
+                           "'%s' has no verified result on a GPU that gives a rate or a latency; "
+                           "save micro all, bench, or run with --ranks 1 --legs",
+                           file->path);
+    }
+}

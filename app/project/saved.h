@@ -1,0 +1,31 @@
+/* Constants from the JSON that run, bench and micro have saved. */
+#ifndef MM_APP_PROJECT_SAVED_H
+#define MM_APP_PROJECT_SAVED_H
+
+#include "app/project/constants.h"
+
+enum { MM_MOST_SAVED_FILES = 32 };
+
+struct mm_saved {
+    char *list; /* owns the paths */
+    int count;
+    struct mm_saved_file {
+        const char *path;
+        json_t *document;
+        bool used;
+        bool other_nic; /* it has figures of the kind of NIC that was not asked for */
+    } files[MM_MOST_SAVED_FILES];
+};
+
+/* `list` has paths between commas, or is NULL. Free it even on failure. */
+enum mm_status mm_saved_read(const char *list, struct mm_saved *saved);
+void mm_saved_free(struct mm_saved *saved);
+
+/* Replaces defaults, a later file beating an earlier. Takes one kind of NIC and never the other. */
+enum mm_status mm_saved_apply(struct mm_saved *saved, bool software_nic,
+                              struct mm_constants *constants);
+
+/* Warns of what was left out. */
+void mm_saved_report(const struct mm_saved *saved, bool software_nic, struct mm_report *report);
+
+#endif

@@ -1,0 +1,235 @@
+#include "app/project/traffic.h"
+
+#include "dispatch/routes.h"
+#include "dispatch/send.h"
+#include "layer/config.h"
+
+#include <stdlib.h>
+
+/* Between the rank being counted and one peer. The marks are from 1, so that each counts once. */
+struct pair {
+    struct mm_flow flow[MM_LEGS];
+    uint32_t sent_token, wanted_token, chunk, packet, wave;
+    uint32_t chunk_entries, packet_passes;
+};
+
+struct counter {
+    struct mm_job_traffic *traffic;
+    struct mm_work work;
+    struct mm_config config;
+    uint32_t direct_span;
+    struct pair *pairs;
+    bool *slot_used;
+};
+
+static bool is_new(uint32_t *mark, uint32_t index)
+{
+    const bool changes = *mark != index + 1;
+    *mark = index + 1;
+    return changes;
+}
+
+static void add_flow(struct mm_flow *sum, const struct mm_flow *flow)
+{
+    sum->rows += flow->rows;
+    sum->manifests += flow->manifests;
+    sum->manifest_bytes += flow->manifest_bytes;
+    for (int way = 0; way < MM_SIGNALLINGS; way++)
+        sum->signals[way] += flow->signals[way];
+}
+
+static bool is_wire(const struct counter *counter, uint32_t from, uint32_t to)
+{
+    return from / counter->direct_span != to / counter->direct_span;
+}
+
+static void carry(struct counter *counter, int leg, uint32_t from, uint32_t to,
+                  const struct mm_flow *flow)
+{
+    struct mm_job_traffic *traffic = counter->traffic;
+    if (is_wire(counter, from, to)) {
+        add_flow(&traffic->ranks[from].wire[leg][MM_OUTWARD], flow);
+        add_flow(&traffic->ranks[to].wire[leg][MM_INWARD], flow);
+    } else {
+        traffic->ranks[from].node_rows[leg][MM_OUTWARD] += flow->rows;
+        traffic->ranks[to].node_rows[leg][MM_INWARD] += flow->rows;
+    }
+    if (traffic->matrix)
+        traffic->matrix[(size_t)from * counter->work.ranks + to] +=
+            flow->rows * mm_leg_row_bytes(&counter->work, leg);
+}
+
+/* Manifests grow by pairs of entries. A gateway's travels even when it has none. */
+static void count_entry(struct counter *counter, uint32_t token, uint32_t peer)
+{
+    struct pair *pair = &counter->pairs[peer];
+    struct mm_flow *flow = &pair->flow[MM_LEG_DISPATCH];
+    if (is_new(&pair->chunk, token / MM_CHUNK_TOKENS)) {
+        pair->chunk_entries = 0;
+        flow->manifests += !mm_is_gateway(&counter->work, peer);
+    }
+    if (pair->chunk_entries++ % 2 == 0)
+        flow->manifest_bytes += 2 * sizeof(struct mm_entry);
+}
+
+static void count_token_row(struct counter *counter, uint32_t token, uint32_t peer)
+{
+    const struct mm_work *work = &counter->work;
+    if (!is_new(&counter->pairs[peer].wanted_token, token))
+        return;
+    const uint32_t hop = mm_on_other_node(work, peer)
+                             ? peer - peer % work->node_ranks + work->rank % work->node_ranks
+                             : peer;
+    if (hop != peer)
+        carry(counter, MM_LEG_DISPATCH, hop, peer, &(struct mm_flow){.rows = 1});
+
+    struct pair *pair = &counter->pairs[hop];
+    struct mm_flow *flow = &pair->flow[MM_LEG_DISPATCH];
+    if (!is_new(&pair->sent_token, token))
+        return;
+    const uint32_t pass = mm_demand_through(work, token, hop).pass;
+    if (is_new(&pair->packet, token / work->packet_tokens)) {
+        pair->packet_passes = 0;
+        flow->signals[MM_AS_SPLIT]++;
+    }
+    flow->signals[MM_AS_FUSED] += !(pair->packet_passes >> pass & 1);
+    pair->packet_passes |= 1U << pass;
+    flow->rows++;
+    counter->traffic->pass_rows[MM_LEG_DISPATCH][pass]++;
+}
+
+static void count_result_row(struct counter *counter, uint32_t token, struct mm_home home)
+{
+    const struct mm_work *work = &counter->work;
+    struct pair *pair = &counter->pairs[home.rank];
+    struct mm_flow *flow = &pair->flow[MM_LEG_COMBINE];
+    flow->rows++;
+    flow->signals[MM_AS_SPLIT] = work->channels;
+    if (is_new(&pair->wave, token / MM_CHUNK_TOKENS / work->wave_chunks))
+        flow->signals[MM_AS_FUSED] += work->channels;
+    counter->traffic->pass_rows[MM_LEG_COMBINE][mm_slot_pass(work, home.slot)]++;
+}
+
+static void count_token(struct counter *counter, uint32_t token)
+{
+    static const struct mm_watch unwatched; /* every expert was checked when it was drawn */
+    const struct mm_work *work = &counter->work;
+    struct mm_rank_traffic *ranks = counter->traffic->ranks;
+    struct mm_route *routes = work->routes + (size_t)token * work->top_k;
+    for (uint32_t choice = 0; choice < work->top_k; choice++)
+        routes[choice] = mm_route_choice(work, &unwatched, token, choice);
+    for (uint32_t choice = 0; choice < work->top_k; choice++) {
+        const struct mm_home home = routes[choice].home;
+        if (home.rank == MM_NO_RANK)
+            continue;
+        const bool is_term = mm_choice_term(work, token, choice).row != MM_NO_ROW;
+        ranks[work->rank].terms += is_term;
+        ranks[home.rank].expert_rows++;
+        bool *used =
+            &counter->slot_used[counter->config.placement.rank_first_slot[home.rank] + home.slot];
+        ranks[home.rank].experts_used += !*used;
+        *used = true;
+        if (home.rank == work->rank)
+            continue;
+        count_entry(counter, token, home.rank);
+        count_token_row(counter, token, home.rank);
+        if (is_term)
+            count_result_row(counter, token, home);
+    }
+}
+
+static void count_rank(struct counter *counter)
+{
+    const struct mm_work *work = &counter->work;
+    struct mm_rank_traffic *mine = &counter->traffic->ranks[work->rank];
+    memset(counter->pairs, 0, work->ranks * sizeof *counter->pairs);
+    for (uint32_t token = 0; token < work->tokens; token++)
+        count_token(counter, token);
+    mine->tokens = work->tokens;
+
+    /* Every peer is told of every chunk, if only that it has nothing in it. */
+    const uint64_t chunks = MM_MAX(MM_CEIL_DIV(work->tokens, MM_CHUNK_TOKENS), 1);
+    for (uint32_t peer = 0; peer < work->ranks; peer++) {
+        struct mm_flow *flow = counter->pairs[peer].flow;
+        if (peer == work->rank)
+            continue;
+        flow[MM_LEG_DISPATCH].signals[MM_AS_FUSED] += chunks;
+        flow[MM_LEG_DISPATCH].signals[MM_AS_SPLIT] += chunks;
+        if (mm_is_gateway(work, peer)) {
+            flow[MM_LEG_DISPATCH].manifests += chunks;
+            flow[MM_LEG_DISPATCH].manifest_bytes += chunks * sizeof(struct mm_forwarding);
+        }
+        carry(counter, MM_LEG_DISPATCH, work->rank, peer, &flow[MM_LEG_DISPATCH]);
+        carry(counter, MM_LEG_COMBINE, peer, work->rank, &flow[MM_LEG_COMBINE]);
+        mine->wire_peers += is_wire(counter, work->rank, peer);
+    }
+}
+
+/* As the library would. The CPU's layout differs from a GPU's only in its tiles. */
+static enum mm_status lay_out(struct counter *counter, const struct mm_run_plan *plan, int size)
+{
+    struct mm_work *work = &counter->work;
+    struct mm_transport_config transport;
+    struct mm_transport_needs needs;
+    minimoe_config given = mm_plan_config(plan, size, plan->variants, 0);
+    given.device = MINIMOE_DEVICE_CPU;
+    given.kernel = MINIMOE_KERNEL_FUSED;
+    MM_TRY(mm_config_read(&given, 0, plan->ranks, &counter->config));
+    MM_TRY(mm_config_lay_out(&counter->config, 0, work, &transport, &needs));
+    const uint32_t span = counter->direct_span;
+    const bool forwards = work->sums_results && span > 1 && span < work->ranks &&
+                          span <= MM_MAX_NODE_RANKS && work->ranks % span == 0;
+    work->node_ranks = forwards ? span : 0;
+    counter->traffic->work = *work;
+    return MM_OK;
+}
+
+static enum mm_status count(struct counter *counter, struct mm_choices *choices,
+                            struct mm_traffic_request request)
+{
+    const struct mm_run_plan *plan = choices->plan;
+    const struct mm_placement *placement = &counter->config.placement;
+    struct mm_job_traffic *traffic = counter->traffic;
+    struct mm_work *work = &counter->work;
+    const size_t ranks = (size_t)plan->ranks;
+    MM_TRY(lay_out(counter, plan, request.size));
+    MM_TRY(mm_cpu_alloc(ranks * sizeof *traffic->ranks, (void **)&traffic->ranks));
+    MM_TRY(mm_cpu_alloc(ranks * sizeof *counter->pairs, (void **)&counter->pairs));
+    MM_TRY(mm_cpu_alloc((size_t)placement->rank_first_slot[ranks], (void **)&counter->slot_used));
+    MM_TRY(mm_cpu_alloc(sizeof *work->routes * work->token_stride * work->top_k,
+                        (void **)&work->routes));
+    if (request.with_matrix)
+        MM_TRY(mm_cpu_alloc(ranks * ranks * sizeof *traffic->matrix, (void **)&traffic->matrix));
+    work->first_home = placement->first_home;
+    work->homes = placement->homes;
+    work->topk_experts = choices->experts;
+    work->topk_weights = choices->weights;
+
+    uint64_t first_token = 0;
+    for (work->rank = 0; work->rank < work->ranks; work->rank++) {
+        work->tokens = (uint32_t)mm_plan_tokens(plan, request.size, (int)work->rank);
+        mm_choices_draw(choices, first_token, (int)work->tokens);
+        count_rank(counter);
+        first_token += work->tokens;
+    }
+    return MM_OK;
+}
+
+enum mm_status mm_job_traffic_count(struct mm_choices *choices, struct mm_traffic_request request,
+                                    struct mm_job_traffic *traffic)
+{
+    *traffic = (struct mm_job_traffic){0};
+    struct counter counter = {.traffic = traffic, .direct_span = (uint32_t)request.direct_span};
+    const enum mm_status status = count(&counter, choices, request);
+    free(counter.pairs);
+    free(counter.slot_used);
+    free(counter.work.routes);
+    mm_config_destroy(&counter.config);
+    return status;
+}
+
+void mm_job_traffic_free(struct mm_job_traffic *traffic)
+{
+    free(traffic->ranks);
+    free(traffic->matrix);
+}
