@@ -2,7 +2,8 @@
 """Sets `minimoe project` against measured times, and prints its errors as a Markdown table.
 
 Each RUN is the JSON of a `minimoe run` on GPUs. With none, the times are those that DeepEP
-publishes. Options after -- go to `minimoe project`.
+publishes. Options after -- go to `minimoe project`, such as --from, or --model for a router that
+has groups.
 """
 
 import argparse
@@ -95,11 +96,13 @@ def main() -> None:
     parser.add_argument("--minimoe", default=str(Path(__file__).parents[1] / "build/minimoe"))
     arguments = parser.parse_args(words[:split])
     comparisons = [each for path in arguments.runs for each in of_file(path)]
+    if not arguments.runs:
+        comparisons = list(of_deepep())
 
-    figures = ["dispatch", "combine", *(["layer"] if arguments.runs else [])]
+    figures = list(dict.fromkeys(name for each in comparisons for name in each.measured_us))
     print("| Case | " + " | ".join(f"{name}: measured, modelled, error" for name in figures) + " |")
     print("|---" * (1 + len(figures)) + "|")
-    for case, measured, options in comparisons if arguments.runs else of_deepep():
+    for case, measured, options in comparisons:
         result = project(arguments.minimoe, options + words[split + 1 :])
         cells = {
             name: f"{us:.0f}, {result[name]['us']:.0f}, {result[name]['us'] / us - 1:+.0%}"

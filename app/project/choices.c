@@ -13,7 +13,7 @@ static void sample_router(const struct mm_run_plan *plan, int32_t *samples)
     const struct mm_model *model = &plan->source.model;
     const uint64_t key = mm_random_key(plan->options.seed, MM_FOR_ROUTER, 0);
     mm_bf16 logits[model->experts];
-    float scores[model->experts], weights[MM_MAX_TOP_K];
+    float scores[MM_MAX_EXPERTS] = {0}, weights[MM_MAX_TOP_K];
     for (size_t sample = 0; sample < SAMPLES; sample++) {
         mm_generate_rows(key, sample, 1, model->experts, 1, logits);
         for (int expert = 0; expert < model->experts; expert++)
@@ -23,6 +23,7 @@ static void sample_router(const struct mm_run_plan *plan, int32_t *samples)
                                      .topk_experts = samples + sample * model->top_k,
                                      .topk_weights = weights,
                                      .scores = scores};
+        assert(work.experts / (uint32_t)model->groups > 0);
         mm_choose_experts(model, &work, no_bias, 0);
     }
 }

@@ -32,8 +32,9 @@ static const struct definition {
                                  CX7 "warm, chains of 16"},
     [MM_KNEE_CONNECTIONS] = {"knee-connections", "Past this many, a NIC's message rate falls", 1350,
                              1, 1e9, AT_SCALE "all-to-all"},
-    [MM_KNEE_EXPONENT] = {"knee-exponent", "As this power of the connections", -1.12, -10, 0,
-                          AT_SCALE "from 59% lost at 3000 connections"},
+    [MM_KNEE_EXPONENT] = {"knee-exponent",
+                          "Past the knee, the rate goes as this power of the connections", -1.12,
+                          -10, 0, AT_SCALE "from 59% lost at 3000 connections"},
     [MM_NODE_GB_PER_S] = {"node-gb-per-s", "Between a GPU and its node's others, each way", 450,
                           0.001, 1e6, SHEET},
     [MM_GPU_SMS] = {"gpu-sms", "A GPU's SMs", 132, 1, 4096, SHEET},
@@ -47,7 +48,7 @@ static const struct definition {
                              1e-6, 1e6, DEEPGEMM},
     [MM_BF16_TFLOPS] = {"bf16-tflops", "That the experts sustain in bf16", 645, 1e-6, 1e6,
                         DEEPGEMM},
-    [MM_FP8_TFLOPS] = {"fp8-tflops", "That they sustain in FP8", 1275, 1e-6, 1e6, DEEPGEMM},
+    [MM_FP8_TFLOPS] = {"fp8-tflops", "That the experts sustain in FP8", 1275, 1e-6, 1e6, DEEPGEMM},
 };
 
 struct mm_option_group mm_constant_options_group(struct mm_constant_options *options)

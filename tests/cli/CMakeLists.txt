@@ -5,7 +5,7 @@ if(NOT Python3_FOUND)
 endif()
 
 set(cli ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/main.py $<TARGET_FILE:minimoe>)
-foreach(suite options results workloads faults pitfalls random fp8_checkpoints verdict cluster doctor decks explained bench)
+foreach(suite options results workloads faults pitfalls random fp8_checkpoints verdict cluster doctor decks explained bench project)
     add_test(NAME cli_${suite} COMMAND ${cli} cpu test_${suite})
     set_tests_properties(cli_${suite} PROPERTIES TIMEOUT 600)
 endforeach()
