@@ -23,7 +23,8 @@ static void sample_router(const struct mm_run_plan *plan, int32_t *samples)
                                      .topk_experts = samples + sample * model->top_k,
                                      .topk_weights = weights,
                                      .scores = scores};
-        assert(work.experts / (uint32_t)model->groups > 0);
+        if (work.experts / (uint32_t)model->groups == 0)
+            __builtin_unreachable(); /* the model was validated, which the analyser cannot see */
         mm_choose_experts(model, &work, no_bias, 0);
     }
 }

@@ -132,6 +132,7 @@ enum mm_status mm_project_options_parse(int argc, char **argv, struct mm_run_opt
         return MM_OK;
     run->launch.device = MM_DEVICE_CUDA;
     run->dry_run = true;
+    run->delay_rank = MM_NOT_GIVEN;
     MM_TRY(check_names("transport", "gda|proxy", &run->transports));
     MM_TRY(check_names("kernel", "fused|split", &run->kernels));
     return resolve_ranks(run, options);

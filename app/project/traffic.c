@@ -17,6 +17,7 @@ struct counter {
     struct mm_job_traffic *traffic;
     struct mm_work work;
     struct mm_config config;
+    struct mm_watch watch; /* never raised, as experts are checked when they are read */
     uint32_t direct_span;
     struct pair *pairs;
     bool *slot_used;
@@ -112,12 +113,11 @@ static void count_result_row(struct counter *counter, uint32_t token, struct mm_
 
 static void count_token(struct counter *counter, uint32_t token)
 {
-    static const struct mm_watch unwatched; /* every expert was checked when it was drawn */
     const struct mm_work *work = &counter->work;
     struct mm_rank_traffic *ranks = counter->traffic->ranks;
     struct mm_route *routes = work->routes + (size_t)token * work->top_k;
     for (uint32_t choice = 0; choice < work->top_k; choice++)
-        routes[choice] = mm_route_choice(work, &unwatched, token, choice);
+        routes[choice] = mm_route_choice(work, &counter->watch, token, choice);
     for (uint32_t choice = 0; choice < work->top_k; choice++) {
         const struct mm_home home = routes[choice].home;
         if (home.rank == MM_NO_RANK)
@@ -193,6 +193,7 @@ static enum mm_status count(struct counter *counter, struct mm_choices *choices,
     struct mm_work *work = &counter->work;
     const size_t ranks = (size_t)plan->ranks;
     MM_TRY(lay_out(counter, plan, request.size));
+    MM_TRY(mm_watch_create(counter->config.device, 1, &counter->watch));
     MM_TRY(mm_cpu_alloc(ranks * sizeof *traffic->ranks, (void **)&traffic->ranks));
     MM_TRY(mm_cpu_alloc(ranks * sizeof *counter->pairs, (void **)&counter->pairs));
     MM_TRY(mm_cpu_alloc((size_t)placement->rank_first_slot[ranks], (void **)&counter->slot_used));
@@ -224,6 +225,7 @@ enum mm_status mm_job_traffic_count(struct mm_choices *choices, struct mm_traffi
     free(counter.pairs);
     free(counter.slot_used);
     free(counter.work.routes);
+    mm_watch_destroy(counter.config.device, &counter.watch);
     mm_config_destroy(&counter.config);
     return status;
 }

@@ -81,6 +81,8 @@ class Counts(Projecting):
             ran = self.results(*job, "-n", 1, "-w", 0, "--rounds", 1, "--check-tokens", 1)
             projected = self.project(*job, "--traffic")["results"]
             for measured, modelled in zip(ran, projected, strict=True):
+                # Options of a run that a projection lacks must not show up as if given.
+                self.assertNotIn("delay_rank", modelled)
                 self.assertEqual(
                     *({key: row[key] for key in COUNTS} for row in (measured, modelled))
                 )
