@@ -8,6 +8,7 @@ if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
 endif()
 install(TARGETS minimoe)
 install(TARGETS minimoe_shared EXPORT minimoe INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(PROGRAMS scripts/minimoe-report TYPE BIN)
 
 set(data ${CMAKE_INSTALL_DATADIR}/minimoe)
 set(documents ${CMAKE_INSTALL_DATADIR}/doc/minimoe)

@@ -34,6 +34,7 @@ check_program() {
     quietly "$prefix/bin/minimoe" run --device cpu --model mixtral-8x7b --hidden 64 \
         --intermediate 32 --routing "$prefix/share/minimoe/routing/tokens.csv" -J run.json
     grep -q '"verified": *true' run.json || fail "run.json has no verified result"
+    "$prefix/bin/minimoe-report" --help >/dev/null
     diff -r "$checkout/inputs" "$prefix/share/minimoe" -x examples
     [[ -x $prefix/share/minimoe/decks/weak-scaling.sh ]] || fail "the decks cannot be run"
 }

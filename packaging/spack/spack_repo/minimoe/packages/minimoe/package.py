@@ -38,8 +38,11 @@ class Minimoe(CMakePackage, CudaPackage):
             conflicts(f"cuda_arch={arch}", when="+cuda", msg="The kernels need sm_80 or later")
 
     def cmake_args(self) -> list[str]:
-        return [
+        options = [
             self.define("BUILD_TESTING", False),
             self.define_from_variant("MINIMOE_CUDA", "cuda"),
             self.define("MINIMOE_NCCL", self.spec.satisfies("+nccl")),
         ]
+        if self.spec.satisfies("+cuda") and not self.spec.satisfies("cuda_arch=none"):
+            options.append(self.define_from_variant("CMAKE_CUDA_ARCHITECTURES", "cuda_arch"))
+        return options
