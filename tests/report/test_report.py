@@ -180,6 +180,15 @@ class Numbers(Case):
         self.assertEqual(values(chart, "published"), sorted(rate * 1e-6 for rate in theirs))
         self.assertEqual(len({mark.x for mark in chart.marks}), len(rows))
 
+    def test_no_case_hides_another(self) -> None:
+        file = saved("h200-micro")
+        file["results"] += [
+            row | {"bytes": 4096} for row in file["results"] if row["experiment"] != "issue"
+        ]
+        for name, chart in charts_of(first=file, second=file).items():
+            spots = [(m.panel, m.series, m.x) for m in chart.marks if m.kind == "measured"]
+            self.assertEqual(len(spots), len(set(spots)), name)
+
     def test_damage_is_refused_or_harmless(self) -> None:
         chance = random.Random(1)
         junk = [
