@@ -4,7 +4,11 @@ include(GNUInstallDirs)
 
 # CUDA, NCCL and MPI are seldom on the loader's own path.
 if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
-    set_target_properties(minimoe minimoe_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    set_target_properties(minimoe minimoe_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                                                            BUILD_WITH_INSTALL_RPATH ON)
+    # CMake leaves out the folders that nvcc searches by itself.
+    set_property(TARGET minimoe minimoe_shared APPEND PROPERTY INSTALL_RPATH
+                 ${CUDAToolkit_LIBRARY_DIR})
 endif()
 install(TARGETS minimoe)
 install(TARGETS minimoe_shared EXPORT minimoe INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

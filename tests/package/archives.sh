@@ -9,30 +9,6 @@ pack() {
     quietly cpack -G "$1" --config "$build/CPackConfig.cmake" -B "$work/packed"
 }
 
-symbols() {
-    nm --portability "$@" | sed 's/[@ ].*//' | sort -u
-}
-
-check_symbols() {
-    step "The library exports its header's functions alone, and cannot exit or print"
-    local library imported
-    library=$(library_of "$prefix")
-    [[ $(ls "$prefix/include") == minimoe.h ]] || fail "there is not exactly one header"
-    diff <(grep -oE 'minimoe_[a-z_]+\(' "$prefix/include/minimoe.h" | tr -d '(' | sort -u) \
-        <(symbols --dynamic --defined-only "$library")
-
-    imported=$(symbols --dynamic --undefined-only "$library")
-    grep -qx malloc <<<"$imported" || fail "the library's imports could not be read"
-    if [[ -n ${FOREIGN_ARCHIVE-} ]]; then
-        imported=$(comm -23 - <(symbols --undefined-only "$FOREIGN_ARCHIVE") <<<"$imported")
-    fi
-    local ends='_?_?[eE]xit|quick_exit|abort|__assert_fail|raise|kill|v?errx?|error'
-    local prints='stdout|stderr|(__)?v?[fd]?printf(_chk)?|f?puts|putchar|perror|v?warnx?|write'
-    if grep -xE "$ends|$prints" <<<"$imported"; then
-        fail "the library imports the above"
-    fi
-}
-
 # comes_back STATUS WORD...: each rank lives to print its own line, and nothing else is printed.
 comes_back() {
     local status=0 said
@@ -81,7 +57,6 @@ if { readelf --dynamic "$prefix/bin/minimoe" "$(library_of "$prefix")" &&
     grep -rI '' "$prefix"/lib*; } | grep -F -e "$checkout/" -e "$build"; then
     fail "the above leads back to the checkout"
 fi
-check_symbols
 check_failures
 check_man_page
 if command -v dpkg-shlibdeps >/dev/null; then

@@ -56,6 +56,30 @@ check_example() {
         quietly ./own_experts proxy
 }
 
+symbols() {
+    nm --portability "$@" | sed 's/[@ ].*//' | sort -u
+}
+
+check_symbols() {
+    step "The library exports its header's functions alone, and cannot exit or print"
+    local prefix=$1 library imported
+    library=$(library_of "$prefix")
+    [[ $(ls "$prefix/include") == minimoe.h ]] || fail "there is not exactly one header"
+    diff <(grep -oE 'minimoe_[a-z_]+\(' "$prefix/include/minimoe.h" | tr -d '(' | sort -u) \
+        <(symbols --dynamic --defined-only "$library")
+
+    imported=$(symbols --dynamic --undefined-only "$library")
+    grep -qx malloc <<<"$imported" || fail "the library's imports could not be read"
+    if [[ -n ${FOREIGN_ARCHIVE-} ]]; then
+        imported=$(comm -23 - <(symbols --undefined-only "$FOREIGN_ARCHIVE") <<<"$imported")
+    fi
+    local ends='_?_?[eE]xit|quick_exit|abort|__assert_fail|raise|kill|v?errx?|error'
+    local prints='stdout|stderr|(__)?v?[fd]?printf(_chk)?|f?puts|putchar|perror|v?warnx?|write'
+    if grep -xE "$ends|$prints" <<<"$imported"; then
+        fail "the library imports the above"
+    fi
+}
+
 # Moves the prefix, and uses it as a newcomer would. It is then at $work/moved prefix.
 check_prefix() {
     local prefix="$work/moved prefix"
@@ -66,4 +90,5 @@ check_prefix() {
     export PKG_CONFIG_PATH
     check_program "$prefix"
     check_example "$prefix"
+    check_symbols "$prefix"
 }
