@@ -9,3 +9,7 @@ set_target_properties(minimoe_shared PROPERTIES
     OUTPUT_NAME minimoe EXPORT_NAME minimoe LINK_DEPENDS ${exports}
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
     PUBLIC_HEADER ${PROJECT_SOURCE_DIR}/layer/minimoe.h)
+
+# hwloc's inline functions assert, and the library must not abort in any type of build.
+set_property(SOURCE transport/topology.c TARGET_DIRECTORY mm_transport
+             APPEND PROPERTY COMPILE_DEFINITIONS NDEBUG)
