@@ -10,7 +10,7 @@ add_executable(minimoe
     project/choices.c project/constants.c project/estimate.c project/project.c
     project/project_options.c project/readings.c project/rows.c project/saved.c project/traffic.c
     run/experts.c run/explain.c run/legs.c run/loop.c run/payloads.c run/plan.c run/ports.c
-    run/ranges.c run/record.c run/result.c run/run.c run/run_options.c run/summary.c
+    run/record.c run/result.c run/run.c run/run_options.c run/summary.c
     run/trace_file.c run/verdict.c run/verifier.c)
 target_link_libraries(minimoe PRIVATE mm_inputs mm_micro mm_reference minimoe_layer mm_transport
                                       MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS})

@@ -142,9 +142,11 @@ MM_WORKER bool mm_return_results(enum mm_link_kind kind, const struct mm_link *l
 MM_WORKER bool mm_await_results_from(const struct mm_link *link, const struct mm_work *work,
                                      uint64_t call, uint32_t wave, uint32_t peer)
 {
+    uint64_t signal;
     for (uint32_t channel = 0; channel < work->channels; channel++)
-        if (!mm_await_rows(link, work, mm_path_to(peer, channel, MM_PHASE_COMBINE),
-                           mm_result_signal_offset(work, wave, peer, channel), ~0ULL, call))
+        if (!mm_await_peer(link, work, mm_path_to(peer, channel, MM_PHASE_COMBINE),
+                           mm_result_signal_offset(work, wave, peer, channel), ~0ULL, call,
+                           &signal))
             return false;
     return true;
 }
@@ -169,14 +171,16 @@ MM_WORKER bool mm_await_terms(const struct mm_link *link, const struct mm_work *
     return mm_all_lanes(ready);
 }
 
-/* Writes the output. With fewer tokens than workers, each token is cut into pieces. */
+enum { MM_SUM_TASKS_A_WORKER = 2 };
+
+/* Writes the output. Few tokens are cut into pieces, so that all workers end together. */
 MM_WORKER bool mm_sum_outputs(const struct mm_link *link, const struct mm_work *work, uint64_t call,
                               uint32_t workers)
 {
     if (work->tokens == 0)
         return true;
     const uint32_t vectors = work->row_bytes / sizeof(struct mm_vector);
-    const uint32_t wanted_pieces = MM_MAX(workers / work->tokens, 1U);
+    const uint32_t wanted_pieces = MM_CEIL_DIV(MM_SUM_TASKS_A_WORKER * workers, work->tokens);
     const uint32_t piece_vectors =
         MM_ROUND_UP(MM_CEIL_DIV(vectors, wanted_pieces), (uint32_t)MM_SUM_VECTORS * MM_LANES);
     const uint32_t pieces = MM_CEIL_DIV(vectors, piece_vectors);

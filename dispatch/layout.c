@@ -4,7 +4,7 @@ enum {
     ALIGNMENT = 256,
     LINE_BYTES = 128, /* rows that start on a cache line are gathered in the fewest requests */
     BAND_BLOCKS = 8,  /* a band's rows should stay in L2 while its weights stream past */
-    ROUND_JOBS_A_CLAIMANT = 3,
+    ROUND_JOBS_A_CLAIMANT = 2,
     POOL_WAVES = 3, /* one being computed, one finishing, one being returned */
     /* Rows an expert has in a wave. Each wave reads the weights again, so fewer cost bandwidth. */
     OVERLAPPED_WAVE_ROWS = 512,
@@ -13,6 +13,7 @@ enum {
     /* Below this many rows an expert, reading the weights outlasts returning each result. */
     THROUGHPUT_ROWS = 128,
     /* What a worker takes at once: little where it copies or adds, much where it only issues. */
+    SUMMED_TASK_BYTES = 16 << 10,
     COPIED_TASK_BYTES = 32 << 10,
     ISSUED_TASK_BYTES = 512 << 10,
     PASSES_FROM_BYTES = 1 << 20,
@@ -108,8 +109,8 @@ static void plan_passes(const struct mm_layout_request *request, struct mm_work 
 
 void mm_layout_set_passes(struct mm_work *work, const struct mm_placement *placement, uint32_t most)
 {
-    const uint32_t slots = (uint32_t)placement->most_slots;
-    work->pass_slots = MM_CEIL_DIV(slots, most);
+    const uint32_t slots = (uint32_t)MM_MAX(placement->most_slots, 1);
+    work->pass_slots = (slots - 1) / most + 1;
     work->passes = MM_CEIL_DIV(slots, work->pass_slots);
 }
 
@@ -154,6 +155,7 @@ enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm
         .manifest_bytes = (uint32_t)MM_ROUND_UP(
             sizeof(struct mm_forwarding) + entries * sizeof(struct mm_entry), LINE_BYTES),
         .tile_rows = (uint32_t)request->tiling.rows,
+        .row_unit = (uint32_t)request->tiling.row_unit,
         .expected_rows = (uint32_t)MM_MIN(expected_expert_rows(request) / waves, MOST_ROWS),
         .fp8_tokens = model->fp8_tokens,
         .fp8_experts = model->fp8_experts,
@@ -173,7 +175,7 @@ enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm
     const uint32_t task_bytes = request->transport.by_copy ? COPIED_TASK_BYTES : ISSUED_TASK_BYTES;
     work->packet_tokens = rows_in_task(task_bytes, work->token_bytes);
     work->return_rows =
-        rows_in_task(work->sums_results ? COPIED_TASK_BYTES : task_bytes, work->row_bytes);
+        rows_in_task(work->sums_results ? SUMMED_TASK_BYTES : task_bytes, work->row_bytes);
     plan_passes(request, work);
     work->wave_rows = work->ranks * wave_chunks * entries;
     if (work->pads_slots)
@@ -187,15 +189,18 @@ enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm
 void mm_layout_share_jobs(struct mm_work *work, uint32_t block_rows, uint32_t blocks,
                           uint32_t job_blocks)
 {
-    const uint32_t round_jobs = ROUND_JOBS_A_CLAIMANT * (blocks - work->comm_blocks) / job_blocks;
+    const uint32_t round_jobs =
+        (ROUND_JOBS_A_CLAIMANT + (work->ranks == 1)) * (blocks - work->comm_blocks) / job_blocks;
     const uint32_t manifests = work->wave_chunks * work->ranks;
     work->manifest_parts =
         MM_MIN(MM_MAX(blocks / manifests, 1), MM_CEIL_DIV(work->manifest_entries, MM_CHUNK_TOKENS));
     work->job_blocks = job_blocks;
     work->tile_rows = block_rows * job_blocks;
-    work->band_tiles = BAND_BLOCKS / job_blocks;
-    work->round_tiles =
-        MM_MAX(work->band_tiles, MM_CEIL_DIV(round_jobs, work->routed.columns[MM_UP]));
+    /* Short rounds let results leave early. A band longer than one would wait for later jobs. */
+    work->band_tiles = BAND_BLOCKS * (work->fp8_experts ? 2 : 1) / job_blocks;
+    work->round_tiles = MM_MAX(work->band_tiles / (work->ranks > 1 ? 2 : 1),
+                               MM_CEIL_DIV(round_jobs, work->routed.columns[MM_UP]));
+    work->band_tiles = MM_MIN(work->band_tiles, work->round_tiles);
 }
 
 void *mm_carve(char *block, uint64_t *cursor, uint64_t count, uint64_t item_bytes)

@@ -10,6 +10,7 @@ MM_BEGIN_C
 /* How a kernel cuts the experts' GEMMs. */
 struct mm_tiling {
     int rows;
+    int row_unit;          /* a tile costs as much as one filled to the next multiple of this */
     int features[2];       /* output features of a job, by enum mm_projection */
     int activation_copies; /* intermediate-wide rows that one row needs between the projections */
     bool batched;          /* it takes packed rows, best with as many for each expert */

@@ -2,7 +2,7 @@
 #ifndef MM_DISPATCH_MANIFEST_H
 #define MM_DISPATCH_MANIFEST_H
 
-#include "dispatch/work.h"
+#include "dispatch/stamps.h"
 
 /* The signal: the call's number in the high half, then the sender's tokens, then the entries. */
 enum { MM_MANIFEST_ENTRY_BITS = 11 };
@@ -51,8 +51,8 @@ MM_WORKER bool mm_await_manifest_signal(const struct mm_link *link, const struct
                                         uint32_t *counts)
 {
     uint64_t signal;
-    const bool arrived = mm_await_signal(
-        link, mm_path_to(source, chunk % work->channels, MM_PHASE_COUNTS),
+    const bool arrived = mm_await_peer(
+        link, work, mm_path_to(source, chunk % work->channels, MM_PHASE_COUNTS),
         mm_manifest_signal_offset(work, call, source, chunk), ~0ULL << 32, call << 32, &signal);
     *counts = (uint32_t)signal;
     return mm_all_lanes(arrived);

@@ -99,10 +99,10 @@ MM_WORKER void mm_expand_token(const struct mm_work *work, uint32_t token_row, v
             scales[part] = ((const float *)(row + work->hidden))[at * 16 / MM_FP8_GROUP];
         }
         MM_UNROLL
-        for (uint32_t half = 0; half < 2 * MM_EXPAND_VECTORS; half++) {
+        for (size_t half = 0; half < 2UL * MM_EXPAND_VECTORS; half++) {
             const uint32_t part = half / 2, at = first + part * MM_LANES;
             if (at < end)
-                ((struct mm_vector *)to)[2 * at + half % 2] =
+                ((struct mm_vector *)to)[2UL * at + half % 2] =
                     mm_expand_values(&vectors[part].pairs[half % 2 * 2], scales[part]);
         }
     }

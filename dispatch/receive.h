@@ -16,8 +16,10 @@ MM_WORKER bool mm_await_token(const struct mm_link *link, const struct mm_work *
     const struct mm_path path =
         mm_path_to(other + (other >= work->rank),
                    mm_packet_channel(work, token_row % work->token_stride), MM_PHASE_DISPATCH);
-    return mm_await_rows(link, work, path, mm_packet_signal_offset(work, token_row),
-                         mm_packet_signal(~0ULL, 1U << pass), mm_packet_signal(call, 1U << pass));
+    uint64_t signal;
+    return mm_await_peer(link, work, path, mm_packet_signal_offset(work, token_row),
+                         mm_packet_signal(~0ULL, 1U << pass), mm_packet_signal(call, 1U << pass),
+                         &signal);
 }
 
 MM_WORKER bool mm_forward_pass(const struct mm_link *link, const struct mm_work *work,

@@ -178,7 +178,8 @@ MM_WORKER bool mm_send_own_pass(enum mm_link_kind kind, const struct mm_link *li
                                 const struct mm_work *work, uint64_t call, uint32_t task,
                                 uint32_t pass)
 {
-    const uint32_t others = work->ranks - 1, first = task / others * work->packet_tokens;
+    const uint32_t others = MM_MAX(work->ranks - 1, 1U),
+                   first = task / others * work->packet_tokens;
     const uint32_t peer = (work->rank + 1 + task % others) % work->ranks;
     uint32_t passes[MM_LANE_TOKENS];
     for (uint32_t held = 0; held < MM_LANE_TOKENS; held++) {
@@ -195,7 +196,19 @@ MM_WORKER uint32_t mm_wave_packets(const struct mm_work *work)
     return work->wave_chunks * MM_CHUNK_TOKENS / work->packet_tokens;
 }
 
-/* Waits only for room in the queues, never for a peer. Each rank starts with its neighbour. */
+/* Queues keep their order, so a sender that ran ahead would put late tokens before early ones. */
+MM_WORKER bool mm_keep_in_step(enum mm_link_kind kind, const struct mm_link *link,
+                               const struct mm_work *work, uint32_t passes_sent, uint32_t workers)
+{
+    if (kind == MM_LINK_P2P || work->passes == 1)
+        return true;
+    mm_report(&work->progress->passes_sent, 1);
+    return mm_all_lanes(mm_await_count(&link->watch, &work->progress->passes_sent,
+                                       passes_sent * workers, MM_PHASE_DISPATCH));
+}
+
+/* Waits for room in the queues and for other senders, never for a peer. Each rank starts with its
+ * neighbour. */
 MM_WORKER bool mm_send_tokens(enum mm_link_kind kind, const struct mm_link *link,
                               const struct mm_work *work, uint64_t call, struct mm_team team)
 {
@@ -210,12 +223,16 @@ MM_WORKER bool mm_send_tokens(enum mm_link_kind kind, const struct mm_link *link
 
     const uint32_t packets = MM_CEIL_DIV(work->tokens, work->packet_tokens) * (work->ranks - 1);
     const uint32_t wave_packets = mm_wave_packets(work) * (work->ranks - 1);
-    for (uint32_t first = task - manifests; first < packets; first = task) {
-        const uint32_t end = MM_MIN((first / wave_packets + 1) * wave_packets, packets);
-        for (uint32_t pass = 0; pass < work->passes; pass++)
+    task -= manifests;
+    for (uint32_t wave = 0; wave * wave_packets < packets; wave++) {
+        const uint32_t first = task, end = MM_MIN((wave + 1) * wave_packets, packets);
+        for (uint32_t pass = 0; pass < work->passes; pass++) {
             for (task = first; task < end; task += team.workers)
                 if (!mm_send_own_pass(kind, link, work, call, task, pass))
                     return false;
+            if (!mm_keep_in_step(kind, link, work, wave * work->passes + pass + 1, team.workers))
+                return false;
+        }
     }
     if (team.worker < manifests + packets)
         mm_stamp_span(work, MM_SENDING, began);

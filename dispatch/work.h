@@ -20,7 +20,7 @@
 enum {
     MM_CHUNK_TOKENS = 32,
     MM_MAX_PASSES = 8,
-    MM_TILE_ROW_UNIT = 8,
+    MM_PADDED_ROW_UNIT = 8,
     MM_MAX_NODE_RANKS = 32, /* a forwarding mask has a bit for each */
     MM_NO_RANK = 0xffff,
     MM_COUNTER_STRIDE = 32, /* words: counters that all workers hit get a cache line each */
@@ -89,6 +89,7 @@ struct mm_wave {
 struct mm_progress {
     alignas(128) uint32_t next_job;
     alignas(128) uint32_t next_sum;
+    alignas(128) uint32_t passes_sent; /* by all senders */
     alignas(128) uint32_t spans;
     alignas(128) uint32_t workers_finished[2]; /* of the launches that dispatch and that combine */
 };
@@ -152,7 +153,7 @@ struct mm_work {
     uint32_t manifest_parts; /* that different workers plan */
     uint32_t packet_tokens, passes, pass_slots, return_rows;
     uint32_t expected_rows; /* of an expert in a wave, under even routing */
-    uint32_t tile_rows, band_tiles, round_tiles;
+    uint32_t tile_rows, row_unit, band_tiles, round_tiles;
     uint32_t job_blocks;  /* that share each job's rows: 1 or 2 */
     uint32_t comm_blocks; /* that take no jobs; with 0, every block has a warp that sends */
     uint32_t node_ranks;  /* not 0 if tokens cross to a node once and are forwarded in it */
@@ -315,7 +316,7 @@ MM_ANYWHERE uint32_t mm_pool_row(const struct mm_work *work, uint32_t wave)
 MM_ANYWHERE uint32_t mm_even_tile_rows(const struct mm_work *work, uint32_t rows)
 {
     const uint32_t tiles = MM_MAX(MM_CEIL_DIV(rows, work->tile_rows), 1U);
-    return MM_ROUND_UP(MM_CEIL_DIV(rows, tiles), MM_TILE_ROW_UNIT * work->job_blocks);
+    return MM_ROUND_UP(MM_CEIL_DIV(rows, tiles), work->row_unit * work->job_blocks);
 }
 
 /* The most that padding every expert to the busiest may make of `rows` and still pay. */

@@ -130,8 +130,8 @@ mm_routing_job_for(const struct mm_engine *engine, const struct mm_weights *weig
 MM_WORKER void mm_route_tokens(const struct mm_routing_job *job, const struct mm_work *work,
                                struct mm_team team)
 {
-    if (!job->bias && team.worker == 0)
-        mm_stamp_call(work);
+    if ((!job->bias || work->tokens == 0) && team.worker == 0)
+        mm_stamp_call(work); /* no logits came before */
     mm_begin_call(work, team);
     for (uint32_t token = team.worker; token < work->tokens; token += team.workers) {
         if (job->bias)

@@ -63,7 +63,7 @@ static enum mm_status allocate(minimoe_layer *layer, const minimoe_config *given
 /* The lowest rank whose value differs from rank 0's, or 0. */
 static enum mm_status find_dissenter(const struct mm_group *group, uint64_t mine, int *dissenter)
 {
-    uint64_t all[group->size];
+    uint64_t all[MM_MAX(group->size, 1)];
     MM_TRY(mm_group_gather(group, &mine, all, sizeof mine));
     *dissenter = 0;
     for (int rank = group->size - 1; rank > 0; rank--)

@@ -1,4 +1,5 @@
 /* The calls that run a layer. */
+#include "base/ranges.h"
 #include "layer/layer.h"
 #include "layer/weights.h"
 
@@ -28,7 +29,7 @@ int minimoe_can_capture(const minimoe_layer *layer)
            !layer->config.experts->uses_host;
 }
 
-static enum mm_status run_leg(minimoe_layer *layer, enum mm_leg leg, mm_stream stream)
+static enum mm_status launch_leg(minimoe_layer *layer, enum mm_leg leg, mm_stream stream)
 {
     const struct mm_step_ops *steps = layer->config.steps;
     if (!layer->needs.by_exchange)
@@ -36,6 +37,12 @@ static enum mm_status run_leg(minimoe_layer *layer, enum mm_leg leg, mm_stream s
     MM_TRY(steps->run_leg(&layer->engine, leg, MM_HALF_SEND, stream));
     MM_TRY(mm_transport_exchange(layer->engine.transport, stream));
     return steps->run_leg(&layer->engine, leg, MM_HALF_RECEIVE, stream);
+}
+
+static enum mm_status run_leg(minimoe_layer *layer, enum mm_leg leg, mm_stream stream)
+{
+    return MM_IN_RANGE(leg == MM_LEG_DISPATCH ? "dispatch" : "combine",
+                       launch_leg(layer, leg, stream));
 }
 
 static enum mm_status begin_call(minimoe_layer *layer, int tokens)
@@ -73,12 +80,13 @@ static enum mm_status forward(minimoe_layer *layer, const minimoe_weights *weigh
     MM_TRY(check_weights(layer, weights, by_model));
     MM_TRY(begin_call(layer, tokens));
     engine->work.packs_rows = engine->work.pads_slots = experts->tiling.batched;
-    MM_TRY(layer->config.steps->route(engine, &weights->on_device, by_model, stream));
+    MM_TRY(MM_IN_RANGE("route",
+                       layer->config.steps->route(engine, &weights->on_device, by_model, stream)));
     if (layer->config.given.kernel == MINIMOE_KERNEL_FUSED)
-        return experts->run_fused(engine, &weights->on_device, stream);
+        return MM_IN_RANGE("fused layer", experts->run_fused(engine, &weights->on_device, stream));
 
     MM_TRY(run_leg(layer, MM_LEG_DISPATCH, stream));
-    MM_TRY(experts->compute(engine, &weights->on_device, stream));
+    MM_TRY(MM_IN_RANGE("experts", experts->compute(engine, &weights->on_device, stream)));
     /* cuBLAS loads a kernel at its first use, which would wait for a neighbour's spinning combine.
      */
     if (experts->uses_host && mm_transport_place(engine->transport).any_gpu_shared_in_process)

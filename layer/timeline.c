@@ -155,7 +155,11 @@ void mm_timeline_explain(struct mm_timeline *timeline, json_t *record)
         gemms.end = MM_MAX(gemms.begin, MM_MIN(combining, all.end));
     }
     const struct parts idle = idle_for_dispatch(timeline, all.begin, issued, gemms.begin);
-    const uint64_t combined = MM_MAX(gemms.end, MM_MAX(results_in, returning.end));
+    /* NCCL and MPI deliver between two launches, where nobody stamps an arrival. */
+    const uint64_t first_sum = extent(timeline, MM_SUMMING, MM_SUMMING).begin;
+    const uint64_t delivered = timeline->ranks > 1 && first_sum <= all.end ? first_sum : 0;
+    const uint64_t combined =
+        MM_MAX(MM_MAX(gemms.end, delivered), MM_MAX(results_in, returning.end));
     const uint64_t end = MM_MAX(all.end, combined);
     const double combine_wait = length(gemms.end, combined);
 

@@ -4,9 +4,9 @@
 #include "app/run/explain.h"
 #include "app/run/legs.h"
 #include "app/run/ports.h"
-#include "app/run/ranges.h"
 #include "app/run/record.h"
 #include "base/clock.h"
+#include "base/ranges.h"
 
 #include <math.h>
 #include <stdlib.h>

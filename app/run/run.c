@@ -4,11 +4,11 @@
 #include "app/run/experts.h"
 #include "app/run/explain.h"
 #include "app/run/legs.h"
-#include "app/run/ranges.h"
 #include "app/run/result.h"
 #include "app/run/summary.h"
 #include "app/run/verdict.h"
 #include "app/system.h"
+#include "base/ranges.h"
 
 #include <stdlib.h>
 

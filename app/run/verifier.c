@@ -105,6 +105,13 @@ struct request {
     int size;
 };
 
+static struct mm_reference_tokens pooled_tokens(const struct mm_verifier *verifier)
+{
+    return (struct mm_reference_tokens){
+        verifier->count, verifier->input, verifier->experts,
+        mm_routing_is_given(verifier->plan->routing) ? verifier->weights : NULL};
+}
+
 static enum mm_status run_reference(struct mm_rank *rank, void *argument)
 {
     (void)rank;
@@ -117,9 +124,7 @@ static enum mm_status run_reference(struct mm_rank *rank, void *argument)
     verifier->changed = false;
     verifier->count = count;
     const struct mm_reference_weights weights = mm_weight_source_for_reference(plan->weights);
-    const struct mm_reference_tokens tokens = {
-        count, verifier->input, verifier->experts,
-        mm_routing_is_given(plan->routing) ? verifier->weights : NULL};
+    const struct mm_reference_tokens tokens = pooled_tokens(verifier);
     return mm_reference_forward(&plan->source.model, &weights, &tokens, verifier->expected);
 }
 
@@ -127,10 +132,16 @@ static void judge(const struct mm_verifier *verifier, size_t at, const struct mm
                   int p, size_t token, struct finding *finding)
 {
     const struct mm_model *model = &verifier->plan->source.model;
-    const float *expected = &verifier->expected[at * model->hidden];
+    float *expected = &verifier->expected[at * model->hidden];
+    const mm_bf16 *output = &payloads->on_host[p].output[token * model->hidden];
+    const struct mm_reference_weights weights =
+        mm_weight_source_for_reference(verifier->plan->weights);
+    const struct mm_reference_tokens all = pooled_tokens(verifier);
+    /* If that cannot run, the token stays wrong. */
+    if (finding->error <= mm_reference_tolerance(model))
+        (void)mm_reference_settle_ties(model, &weights, &all, at, output, expected);
     const struct mm_reference_tokens one = {1, &verifier->input[at * model->hidden], NULL, NULL};
-    const struct mm_verdict verdict = mm_reference_compare(
-        model, &one, expected, &payloads->on_host[p].output[token * model->hidden], NULL);
+    const struct mm_verdict verdict = mm_reference_compare(model, &one, expected, output, NULL);
     const bool misrouted = !mm_routing_is_given(verifier->plan->routing) && isnan(*expected);
     finding->judged += p == 0 ? verdict.judged : 0;
     if (verdict.max_error > finding->error)

@@ -142,7 +142,10 @@ static enum mm_status run_fused(struct mm_engine *engine, const struct mm_weight
 
 const struct mm_expert_ops mm_openblas_experts = {
     .name = "openblas",
-    .tiling = {.rows = TILE_ROWS, .features = {MM_MAX_SIZE, MM_MAX_SIZE}, .activation_copies = 1},
+    .tiling = {.rows = TILE_ROWS,
+               .row_unit = 1,
+               .features = {MM_MAX_SIZE, MM_MAX_SIZE},
+               .activation_copies = 1},
     .matrix_bytes = matrix_bytes,
     .store = store,
     .open = open_experts,

@@ -68,6 +68,16 @@ static void pack_line(char *block, uint32_t line, const mm_bf16 *values, size_t 
         memcpy(block + mm_swizzled(line, piece), from + (size_t)piece * PIECE_BYTES, PIECE_BYTES);
 }
 
+static size_t line_feature(const struct packing *packing, uint32_t run, uint32_t line)
+{
+    const uint32_t second = packing->projection == MM_DOWN && run % 2;
+    if (packing->fp8)
+        return mm_fp8_feature(packing->projection, run / 2, line / 2 % 4,
+                              second * 16 + line / 8 * 2 + line % 2);
+    return mm_thread_feature(packing->projection, run / 2 * 4 + line / 16, line % 8) + second * 2 +
+           line / 8 % 2;
+}
+
 /* Each run of lines lies within one FP8 group of one matrix. */
 static void pack_run(const struct packing *packing, size_t block, uint32_t run)
 {
@@ -84,9 +94,7 @@ static void pack_run(const struct packing *packing, size_t block, uint32_t run)
         scales[block].of_run[run] = mm_fp8_scale(peak);
     }
     for (uint32_t line = 0; line < MM_RUN_LINES; line++) {
-        const size_t feature =
-            top + mm_thread_feature(packing->projection, run / 2 * 4 + line / 16, line % 8) +
-            line / 8 % 2 + (is_up ? 0 : run % 2 * 2);
+        const size_t feature = top + line_feature(packing, run, line);
         if (feature < matrix.features)
             pack_line(packing->blocks + block * MM_BLOCK_BYTES, run * MM_RUN_LINES + line,
                       matrix.values + feature * matrix.depth + left,

@@ -183,7 +183,7 @@ static void close_baseline(struct mm_engine *engine)
 
 const struct mm_expert_ops mm_cublas_experts = {
     .name = "cublas",
-    .tiling = {MM_MAX_RANK_TOKENS, {MM_MAX_SIZE, MM_MAX_SIZE}, 2, true},
+    .tiling = {MM_MAX_RANK_TOKENS, MM_PADDED_ROW_UNIT, {MM_MAX_SIZE, MM_MAX_SIZE}, 2, true},
     .uses_host = true,
     .matrix_bytes = matrix_bytes,
     .store = store,

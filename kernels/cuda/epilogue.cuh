@@ -6,7 +6,8 @@
 #include "kernels/cuda/pipeline.cuh"
 
 template <enum mm_projection PROJECTION>
-MM_WORKER void store_tile(const struct order *order, uint32_t warp, float sums[2][ACCUMULATORS])
+MM_WORKER void store_tile(const struct order *order, uint32_t rows, uint32_t warp,
+                          float sums[2][ACCUMULATORS])
 {
     const uint32_t feature =
         order->job.column * (PROJECTION == MM_UP ? MM_UP_FEATURES : MM_DOWN_FEATURES) +
@@ -14,7 +15,7 @@ MM_WORKER void store_tile(const struct order *order, uint32_t warp, float sums[2
     if (feature >= order->operands.features)
         return;
     char *out = order->operands.out + feature * sizeof(mm_bf16);
-    const uint32_t rows = order->job.rows, row_bytes = order->operands.out_bytes;
+    const uint32_t row_bytes = order->operands.out_bytes;
     MM_UNROLL
     for (uint32_t first = 0; first < TILE_ROWS; first += 8) {
         if (first >= rows)

@@ -1,7 +1,4 @@
-/*
- * What Hopper adds to the pipeline: weights by TMA, registers moved to the warps that multiply, and
- * wgmma. Weights are its 64-row side and tokens its width, so a tile is as wide as its expert has
- * rows, to the next 8.
+/* What Hopper adds to the pipeline: weights by TMA, and registers moved to the warps that multiply.
  */
 #ifndef MM_KERNELS_CUDA_HOPPER_CUH
 #define MM_KERNELS_CUDA_HOPPER_CUH
@@ -9,16 +6,6 @@
 #include "kernels/cuda/pipeline.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
-#ifndef X_MATH
-#define X_MATH 192
-#define X_LOAD 48
-#endif
-enum {
-    MATH_REGISTERS = X_MATH,
-    LOADER_REGISTERS = X_LOAD,
-    SERVICE_REGISTERS = 512 - 2 * X_MATH - X_LOAD
-};
-enum { CAN_PAIR = true };
 static_assert((2 * MATH_REGISTERS + LOADER_REGISTERS + SERVICE_REGISTERS) * WARPGROUP_THREADS <=
                   65536,
               "the four warpgroups share one SM's registers");
@@ -76,41 +63,10 @@ MM_WORKER void load_weights(struct stage *stage, uint64_t *full, const char *fro
 #undef MM_BULK_COPY
 }
 
-struct descriptors {
-    uint64_t weights[2]; /* of the warpgroup's two accumulators */
-    uint64_t tokens;
-};
-
-MM_WORKER struct descriptors await_stage(struct pipeline *pipe, struct ring_place place,
-                                         uint32_t warp, bool waits = true)
+MM_WORKER void await_stage(struct pipeline *pipe, struct ring_place place)
 {
-    constexpr uint32_t RUN_BYTES = MM_RUN_LINES * MM_LINE_BYTES;
-    const struct stage *stage = &pipe->stages[place.slot];
-    const uint64_t weights =
-        wgmma_descriptor(shared_address(stage->weights) + warp / 4 * 2 * RUN_BYTES);
-    if (waits) {
-        barrier_wait(&pipe->stage_full[place.slot], place.lap);
-        fence_async_proxy(); /* the loaders' token copies, before wgmma reads them */
-    }
-    return {{weights, weights + RUN_BYTES / 16}, wgmma_descriptor(shared_address(stage->tokens))};
-}
-
-template <int WIDTH>
-MM_WORKER void multiply_width(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
-                              uint32_t warp, float sums[2][ACCUMULATORS]);
-
-MM_WORKER void multiply(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
-                        uint32_t rows, uint32_t warp, float sums[2][ACCUMULATORS])
-{
-    switch (MM_CEIL_DIV(MM_MAX(rows, 1), MM_TILE_ROW_UNIT)) {
-#define MM_WIDTH_CASE(width)                                                          \
-    case (width) / MM_TILE_ROW_UNIT:                                                  \
-        if ((width) <= TILE_ROWS)                                                     \
-            multiply_width<MM_MIN(width, TILE_ROWS)>(pipe, place, steps, warp, sums); \
-        break;
-        MM_FOR_EACH_WIDTH(MM_WIDTH_CASE)
-#undef MM_WIDTH_CASE
-    }
+    barrier_wait(&pipe->stage_full[place.slot], place.lap);
+    fence_async_proxy(); /* the loaders' token copies, before wgmma reads them */
 }
 
 #endif

@@ -9,14 +9,12 @@
 static const void *kernel_for(const struct mm_engine *engine)
 {
     const enum mm_link_kind kind = mm_transport_link(engine->transport)->kind;
-#ifndef X_FAST
     if (!engine->fused)
         return (const void *)moe_layer<MM_LINK_P2P, false>;
     if (kind == MM_LINK_GDA)
         return (const void *)moe_layer<MM_LINK_GDA, true>;
     if (kind == MM_LINK_PROXY)
         return (const void *)moe_layer<MM_LINK_PROXY, true>;
-#endif
     return (const void *)moe_layer<MM_LINK_P2P, true>;
 }
 
@@ -29,7 +27,8 @@ static enum mm_status choose_pairs(struct mm_engine *engine)
     struct mm_work *work = &engine->work;
     const struct mm_transport_place place = mm_transport_place(engine->transport);
     int paired_blocks = 0;
-    if (CAN_PAIR && work->expected_rows > TILE_ROWS && work->comm_blocks % 2 == 0) {
+    if (PAIRS_FROM_ROWS > 0 && work->expected_rows > PAIRS_FROM_ROWS &&
+        work->comm_blocks % 2 == 0) {
         const struct mm_launch launch = {kernel_for(engine),      2,    BLOCK_THREADS,
                                          sizeof(struct pipeline), NULL, true};
         int pairs;
@@ -89,7 +88,7 @@ static uint64_t matrix_bytes(enum mm_projection projection, int hidden, int inte
 
 const struct mm_expert_ops MM_EXPERT_OPS = {
     .name = MM_MAIN_LOOP,
-    .tiling = {TILE_ROWS, {MM_UP_FEATURES, MM_DOWN_FEATURES}, 1, false},
+    .tiling = {TILE_ROWS, ROW_UNIT, {MM_UP_FEATURES, MM_DOWN_FEATURES}, 1, false},
     .uses_host = false,
     .matrix_bytes = matrix_bytes,
     .store = mm_blocks_store,

@@ -1,95 +1,86 @@
 /*
- * Hopper's FP8 main loop. The tensor cores sum one group of 128 channels at a time; that partial
- * sum is scaled and added in float32, while the other warpgroup has the tensor cores.
+ * Hopper's FP8 main loop. The tensor cores sum one group of 128 channels at a time, and that
+ * partial sum is scaled and added in float32. Tokens are the multiply's 64-row side, so that a
+ * thread needs two token scales a step; as its width they would take a third of shared memory's
+ * bandwidth.
  */
-#ifndef X_ROWS
-#define X_ROWS 112
-#endif
-enum { TILE_ROWS = X_ROWS, STAGES = 4, VALUE_BYTES = 1 };
+enum { TILE_ROWS = 128, ROW_UNIT = 64, STAGES = 4, VALUE_BYTES = 1 };
+enum { PAIRS_FROM_ROWS = 6 * TILE_ROWS };
+enum { MATH_REGISTERS = 208, LOADER_REGISTERS = 40, SERVICE_REGISTERS = 56 };
 
-#ifndef X_MATH
-#define X_MATH 208
-#define X_LOAD 40
-#endif
+#include "kernels/cuda/epilogue_fp8.cuh"
 #include "kernels/cuda/hopper.cuh"
 
-template <int WIDTH> MM_WORKER void start_group(float *partial, uint64_t weights, uint64_t tokens)
+enum { HALF_LINES = MM_BLOCK_LINES / 2 };
+
+MM_WORKER void add_partial(float sums[ACCUMULATORS], float partial[ACCUMULATORS],
+                           const float factors[2][2])
 {
-    wgmma_begin();
+    wgmma_settle<ACCUMULATORS>(partial);
     MM_UNROLL
-    for (uint32_t slice = 0; slice < 4; slice++)
-        wgmma<WIDTH, VALUE_BYTES>(partial, weights + 2 * slice, tokens + 2 * slice, slice);
-    wgmma_commit();
+    for (uint32_t at = 0; at < ACCUMULATORS; at++)
+        sums[at] = fmaf(partial[at], factors[at / RUN_ACCUMULATORS][at / 2 % 2], sums[at]);
+    wgmma_settle<ACCUMULATORS>(sums); /* before the next multiply takes `partial` over */
 }
 
-#ifndef X_PROMOTED
-#define X_PROMOTED WIDTH
-#endif
-#ifndef X_PRE
-#define X_PRE 1
-#endif
-/* Waits until only PENDING multiplies run. The first scales are fetched meanwhile. */
-template <int WIDTH, int PENDING>
-MM_WORKER void add_group(float *sums, float *partial, const struct scales *scales,
-                         float weight_scale, struct pipeline *pipe, const struct ring_place *done)
+template <uint32_t HALVES>
+MM_WORKER void multiply_halves(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
+                               uint32_t warp, float sums[2][ACCUMULATORS])
 {
-    const float4 *token_scales = (const float4 *)scales->tokens + mm_lane() % 4;
-    float4 early[X_PRE + 1];
+    const uint32_t first_row = warp_first_row<HALVES>(warp), row = first_row + mm_lane() / 4;
     MM_UNROLL
-    for (int index = 0; index < X_PRE; index++)
-        early[index] = token_scales[4 * index];
-    wgmma_wait<PENDING>();
-    if (done)
-        release_stage(pipe, *done);
-    wgmma_settle<WIDTH / 2>(partial);
-    MM_UNROLL
-    for (int first = 0; first < X_PROMOTED; first += 16) {
-        const float4 four = first / 16 < X_PRE ? early[first / 16] : token_scales[first / 4];
-        const float factors[] = {four.x * weight_scale, four.y * weight_scale,
-                                 four.z * weight_scale, four.w * weight_scale};
-        MM_UNROLL
-        for (int index = 0; index < 8; index++) {
-            const int at = first / 2 + index;
-            if (at < WIDTH / 2)
-                sums[at] = fmaf(partial[at], factors[index / 4 * 2 + index % 2], sums[at]);
-        }
-    }
-    wgmma_settle<WIDTH / 2>(sums); /* before the next multiply takes `partial` over */
-}
-
-template <int WIDTH>
-MM_WORKER void multiply_width(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
-                              uint32_t warp, float sums[2][ACCUMULATORS])
-{
-    constexpr bool ROOM_FOR_TWO = 2 * WIDTH + 32 <= MATH_REGISTERS;
-    float partial[2][WIDTH / 2];
-    MM_UNROLL
-    for (uint32_t index = 0; index < WIDTH / 2; index++)
-        sums[0][index] = sums[1][index] = 0;
+    for (uint32_t index = 0; index < HALVES * ACCUMULATORS; index++)
+        sums[index / ACCUMULATORS][index % ACCUMULATORS] = 0;
+    await_stage(pipe, *place);
     MM_NO_UNROLL
     for (uint32_t step = 0; step < steps; step++) {
-        const struct scales *scales = &pipe->scales[place->lap][place->slot];
-#ifdef X_EARLY
-        const struct descriptors at = await_stage(pipe, *place, warp, ROOM_FOR_TWO || step == 0);
-#else
-        const struct descriptors at = await_stage(pipe, *place, warp);
-#endif
-        start_group<WIDTH>(partial[0], at.weights[0], at.tokens);
-        if (ROOM_FOR_TWO)
-            start_group<WIDTH>(partial[1], at.weights[1], at.tokens);
-        const float2 weight_scales = *(const float2 *)&scales->weights.of_run[warp / 4 * 2];
-        add_group<WIDTH, ROOM_FOR_TWO>(sums[0], partial[0], scales, weight_scales.x, pipe, NULL);
-        if (!ROOM_FOR_TWO)
-            start_group<WIDTH>(partial[0], at.weights[1], at.tokens);
-#ifdef X_EARLY
-        if (!ROOM_FOR_TWO && step + 1 < steps) {
-            struct ring_place next = *place;
-            ring_advance(&next, STAGES);
-            await_stage(pipe, next, warp);
-        }
-#endif
-        add_group<WIDTH, 0>(sums[1], partial[ROOM_FOR_TWO], scales, weight_scales.y, pipe, place);
+        const struct ring_place here = *place;
+        const struct stage *stage = &pipe->stages[here.slot];
+        const struct scales *scales = &pipe->scales[here.lap][here.slot];
+        const uint64_t tokens =
+            wgmma_descriptor(stage->tokens + first_row / ROW_UNIT * ROW_UNIT * MM_LINE_BYTES);
         ring_advance(place, STAGES);
+        if (HALVES == 1 && step > 0)
+            await_stage(pipe, here);
+        MM_UNROLL
+        for (uint32_t taken = 0; taken < HALVES; taken++) {
+            const uint32_t half = warp_first_half<HALVES>(warp) + taken;
+            const uint64_t weights =
+                wgmma_descriptor(stage->weights + half * HALF_LINES * MM_LINE_BYTES);
+            float partial[ACCUMULATORS];
+            wgmma_begin();
+            MM_UNROLL
+            for (uint32_t slice = 0; slice < 4; slice++)
+                wgmma<HALF_LINES, VALUE_BYTES>(partial, tokens + 2 * slice, weights + 2 * slice,
+                                               slice);
+            wgmma_commit();
+            const float2 runs = *(const float2 *)&scales->weights.of_run[2 * half];
+            const float upper = scales->tokens[row], lower = scales->tokens[row + 8];
+            float factors[2][2] = {{runs.x * upper, runs.x * lower},
+                                   {runs.y * upper, runs.y * lower}};
+            wgmma_settle<4>(&factors[0][0]); /* while the multiply runs */
+            if (taken == 1 && step + 1 < steps)
+                await_stage(pipe, *place); /* and this, whose fence is slow */
+            wgmma_wait<0>();
+            if (taken == HALVES - 1)
+                release_stage(pipe, here);
+            add_partial(sums[taken], partial, factors);
+        }
+    }
+}
+
+MM_WORKER void multiply(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
+                        uint32_t rows, uint32_t warp, float sums[2][ACCUMULATORS])
+{
+    if (rows > ROW_UNIT) {
+        multiply_halves<2>(pipe, place, steps, warp, sums);
+    } else if (rows > 0) {
+        multiply_halves<1>(pipe, place, steps, warp, sums);
+    } else { /* a partner with all the rows still needs this block's loads */
+        for (uint32_t step = 0; step < steps; step++, ring_advance(place, STAGES)) {
+            barrier_wait(&pipe->stage_full[place->slot], place->lap);
+            release_stage(pipe, *place);
+        }
     }
 }
 

@@ -2,11 +2,11 @@
  * The main loop for every GPU from sm_80: mma.sync on the same blocks, into the same accumulator
  * layout. Its sizes fit an A100's shared memory, and 128 registers for every warp.
  */
-enum { TILE_ROWS = 80, STAGES = 3, VALUE_BYTES = 2, CAN_PAIR = false };
-
-#include "kernels/cuda/pipeline.cuh"
-
+enum { TILE_ROWS = 80, ROW_UNIT = 8, STAGES = 3, VALUE_BYTES = 2 };
+enum { PAIRS_FROM_ROWS = 0 }; /* never */
 enum { MATH_REGISTERS, LOADER_REGISTERS, SERVICE_REGISTERS };
+
+#include "kernels/cuda/epilogue.cuh"
 
 template <int ROLE> MM_WORKER void set_registers(void)
 {

@@ -1,25 +1,32 @@
-/* Hopper's bfloat16 main loop. */
-#ifndef X_ROWS
-#define X_ROWS 160
-#endif
-enum { TILE_ROWS = X_ROWS, STAGES = 4, VALUE_BYTES = 2 };
+/*
+ * Hopper's bfloat16 main loop. Weights are the multiply's 64-row side and tokens its width, so a
+ * tile is as wide as its expert has rows, to the next 8.
+ */
+enum { TILE_ROWS = 160, ROW_UNIT = 8, STAGES = 4, VALUE_BYTES = 2 };
+enum { PAIRS_FROM_ROWS = TILE_ROWS };
+enum { MATH_REGISTERS = 192, LOADER_REGISTERS = 48, SERVICE_REGISTERS = 80 };
 
+#include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/hopper.cuh"
 
 template <int WIDTH>
 MM_WORKER void multiply_width(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
                               uint32_t warp, float sums[2][ACCUMULATORS])
 {
+    constexpr uint32_t RUN_BYTES = MM_RUN_LINES * MM_LINE_BYTES;
     MM_NO_UNROLL
     for (uint32_t step = 0; step < steps; step++) {
-        const struct descriptors at = await_stage(pipe, *place, warp);
+        const struct stage *stage = &pipe->stages[place->slot];
+        const uint64_t weights = wgmma_descriptor(stage->weights + warp / 4 * 2 * RUN_BYTES);
+        const uint64_t tokens = wgmma_descriptor(stage->tokens);
+        await_stage(pipe, *place);
         wgmma_begin();
         MM_UNROLL
         for (uint32_t slice = 0; slice < 4; slice++) {
             MM_UNROLL
-            for (uint32_t half = 0; half < 2; half++)
-                wgmma<WIDTH, VALUE_BYTES>(sums[half], at.weights[half] + 2 * slice,
-                                          at.tokens + 2 * slice, step + slice);
+            for (uint32_t run = 0; run < 2; run++)
+                wgmma<WIDTH, VALUE_BYTES>(sums[run], weights + run * RUN_BYTES / 16 + 2 * slice,
+                                          tokens + 2 * slice, step + slice);
         }
         wgmma_commit();
         wgmma_wait<0>(); /* the other warpgroup keeps the tensor cores busy meanwhile */
@@ -28,6 +35,18 @@ MM_WORKER void multiply_width(struct pipeline *pipe, struct ring_place *place, u
     }
     wgmma_settle<WIDTH / 2>(sums[0]);
     wgmma_settle<WIDTH / 2>(sums[1]);
+}
+
+MM_WORKER void multiply(struct pipeline *pipe, struct ring_place *place, uint32_t steps,
+                        uint32_t rows, uint32_t warp, float sums[2][ACCUMULATORS])
+{
+    switch (MM_CEIL_DIV(MM_MAX(rows, 1), ROW_UNIT)) {
+#define MM_WIDTH_CASE(width)                                   \
+    case (width) / ROW_UNIT:                                   \
+        multiply_width<width>(pipe, place, steps, warp, sums); \
+        break;
+        MM_FOR_EACH_WIDTH(MM_WIDTH_CASE)
+    }
 }
 
 #define MM_EXPERT_OPS mm_wgmma_experts

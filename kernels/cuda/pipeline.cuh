@@ -1,6 +1,6 @@
 /*
- * What the warps of a block share. The including main loop defines TILE_ROWS, STAGES and
- * VALUE_BYTES, which is 1 for FP8.
+ * What the warps of a block share. The including main loop defines TILE_ROWS, the ROW_UNIT that a
+ * tile's cost grows by, STAGES, and VALUE_BYTES, which is 1 for FP8.
  */
 #ifndef MM_KERNELS_CUDA_PIPELINE_CUH
 #define MM_KERNELS_CUDA_PIPELINE_CUH
@@ -14,9 +14,9 @@ enum {
     MATH_WARPS = 8,
     LOADER_THREADS = WARPGROUP_THREADS,
     ORDERS = 4,
-    ACCUMULATORS = TILE_ROWS / 2, /* of a thread, for 64 lines of weights */
+    ACCUMULATORS = TILE_ROWS / 2, /* of a thread, for half of its weights */
     SCALED = VALUE_BYTES == 1,
-    SCALED_ROWS = SCALED ? MM_ROUND_UP(TILE_ROWS, MM_LANES) : 1,
+    SCALED_ROWS = SCALED ? TILE_ROWS : 1,
 };
 
 /* A block's share of a job, with its addresses worked out. One of no steps ends the block's work.
@@ -24,7 +24,7 @@ enum {
 struct order {
     alignas(16) uint32_t reads[TILE_ROWS];
     uint32_t writes[TILE_ROWS];  /* MM_NO_ROW past the last row */
-    uint32_t peaks[SCALED_ROWS]; /* of each row's activations, as bits; they start at zero */
+    uint32_t peaks[SCALED_ROWS]; /* that the two warpgroups of an FP8 tile tell each other */
     struct mm_job job;
     struct mm_operands operands;
     const char *weights;
@@ -39,7 +39,7 @@ struct stage {
 
 struct scales {
     struct mm_block_scales weights;
-    float tokens[SCALED_ROWS]; /* by scale_place */
+    float tokens[SCALED_ROWS];
 };
 
 struct pipeline {
@@ -50,12 +50,6 @@ struct pipeline {
     uint64_t order_ready[ORDERS], order_computed[ORDERS], order_free[ORDERS];
     uint64_t nearly_loaded;
 };
-
-/* Puts the four tokens that a math thread has of every sixteen side by side. */
-MM_WORKER uint32_t scale_place(uint32_t row)
-{
-    return row / 16 * 16 + row / 2 % 4 * 4 + row / 8 % 2 * 2 + row % 2;
-}
 
 /* A pair's loaders fill each other's stages, so both hear of it. */
 MM_WORKER void release_stage(struct pipeline *pipe, struct ring_place place)

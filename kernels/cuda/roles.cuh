@@ -7,8 +7,6 @@
 #ifndef MM_KERNELS_CUDA_ROLES_CUH
 #define MM_KERNELS_CUDA_ROLES_CUH
 
-#include "kernels/cuda/epilogue.cuh"
-#include "kernels/cuda/epilogue_fp8.cuh"
 #include "kernels/cuda/scheduler.cuh"
 
 /* Steps left to load when the next job is claimed. Any sooner, and it could wait in a busy block.
@@ -30,27 +28,15 @@ MM_WORKER void pipeline_init(struct pipeline *pipe)
     fence_async_proxy(); /* the barriers' first state, before TMA counts on them */
 }
 
-/* The scale that one loader copies at each step: a row's, or one of the weights' four. */
-struct scale_copy {
-    const char *from;
-    uint32_t stride; /* 0 for a loader that copies none */
-    uint32_t to;     /* within struct scales */
-};
-
-MM_WORKER struct scale_copy plan_scale_copy(const struct order *order, uint32_t loader)
+/* A loader copies its own row's scale, and one of them the weights'. */
+MM_WORKER void load_scales(struct scales *scales, const float *of_token,
+                           const struct mm_block_scales *of_weights, uint32_t loader)
 {
-    static_assert(!SCALED || TILE_ROWS + 4 <= LOADER_THREADS, "a loader copies one scale");
-    const uint32_t run = LOADER_THREADS - 1 - loader;
-    const struct mm_operands *operands = &order->operands;
-    if (SCALED && run < 4)
-        return {(const char *)&order->weight_scales->of_run[run], sizeof(struct mm_block_scales),
-                (uint32_t)(offsetof(struct scales, weights) + run * sizeof(float))};
-    if (SCALED && loader < order->job.rows)
-        return {operands->in + (uint64_t)order->reads[loader] * operands->in_bytes +
-                    operands->depth,
-                sizeof(float),
-                (uint32_t)(offsetof(struct scales, tokens) + scale_place(loader) * sizeof(float))};
-    return {NULL, 0, 0};
+    static_assert(!SCALED || (int)TILE_ROWS == (int)LOADER_THREADS, "a row for each loader");
+    if (of_token)
+        copy_4_async(shared_address(&scales->tokens[loader % SCALED_ROWS]), of_token);
+    if (loader == LOADER_THREADS - 1)
+        copy_16_async(shared_address(&scales->weights), of_weights, sizeof *of_weights);
 }
 
 /*
@@ -71,7 +57,12 @@ MM_WORKER void load_order(struct pipeline *pipe, struct ring_place *place,
     const bool weights_reused = uniform(order->job.weights_reused);
     const char *weights = (const char *)mm_from_lane64((uint64_t)order->weights, 0);
     const char *in = order->operands.in + (steps_inside ? piece * 16 : 0);
-    struct scale_copy scale = plan_scale_copy(order, loader);
+    const struct mm_block_scales *weight_scales =
+        (const struct mm_block_scales *)mm_from_lane64((uint64_t)order->weight_scales, 0);
+    const float *token_scale = NULL;
+    if (SCALED && loader < order->job.rows)
+        token_scale = (const float *)(order->operands.in + order->operands.depth +
+                                      (uint64_t)order->reads[loader] * row_bytes);
     const char *rows[PASSES];
     MM_UNROLL
     for (uint32_t pass = 0; pass < PASSES; pass++)
@@ -92,18 +83,15 @@ MM_WORKER void load_order(struct pipeline *pipe, struct ring_place *place,
             if (pass < passes)
                 copy_16_async(to + pass * LINES_A_PASS * MM_LINE_BYTES, rows[pass],
                               step < steps_inside ? 16 : 0);
-#ifdef X_NOSCALE
-        if (0)
-#endif
-            if (SCALED && scale.stride)
-                copy_4_async(shared_address(&pipe->scales[place->lap][place->slot]) + scale.to,
-                             scale.from);
+        if (SCALED)
+            load_scales(&pipe->scales[place->lap][place->slot], token_scale, weight_scales + step,
+                        loader);
         barrier_arrive_after_copies(&pipe->stage_full[place->slot]);
         weights += MM_BLOCK_BYTES;
         MM_UNROLL
         for (uint32_t pass = 0; pass < PASSES; pass++)
             rows[pass] += step + 1 < steps_inside ? MM_LINE_BYTES : 0;
-        scale.from += scale.stride;
+        token_scale += token_scale != NULL;
         ring_advance(place, STAGES);
     }
 }
@@ -131,12 +119,10 @@ MM_WORKER void run_math(struct pipeline *pipe, uint32_t warp)
         float sums[2][ACCUMULATORS];
         const uint32_t rows = uniform(order->job.rows);
         multiply(pipe, &stage, uniform(order->steps), rows, warp, sums);
-        if (order->job.projection == MM_UP && SCALED)
-            store_quantized_tile(order, rows, warp, sums);
-        else if (order->job.projection == MM_UP)
-            store_tile<MM_UP>(order, warp, sums);
+        if (order->job.projection == MM_UP)
+            store_tile<MM_UP>(order, rows, warp, sums);
         else
-            store_tile<MM_DOWN>(order, warp, sums);
+            store_tile<MM_DOWN>(order, rows, warp, sums);
         barrier_arrive_as_warp(&pipe->order_computed[place.slot]);
     }
 }

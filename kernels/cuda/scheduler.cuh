@@ -10,7 +10,7 @@ enum { ROWS_A_LANE = MM_CEIL_DIV(TILE_ROWS, MM_LANES), MOST_JOB_BLOCKS = 2 };
 /* A block's rows of the job, which may be none. */
 MM_WORKER struct mm_job share_of(struct mm_job job, uint32_t place)
 {
-    const uint32_t half = MM_ROUND_UP(MM_CEIL_DIV(job.rows, 2), (uint32_t)MM_TILE_ROW_UNIT);
+    const uint32_t half = MM_ROUND_UP(MM_CEIL_DIV(job.rows, 2), (uint32_t)ROW_UNIT);
     const uint32_t first_rows = cluster_blocks() > 1 ? MM_MIN(half, job.rows) : job.rows;
     job.first_row += place ? first_rows : 0;
     job.rows = place ? job.rows - first_rows : first_rows;
@@ -64,8 +64,6 @@ MM_WORKER void write_orders(const struct mm_work *work, const struct mm_weights 
                 order->reads[row] = reads[place][pass];
                 order->writes[row] = writes[place][pass];
             }
-            if (SCALED)
-                order->peaks[row] = 0;
         }
     }
     if ((uint32_t)mm_lane() < cluster_blocks()) {

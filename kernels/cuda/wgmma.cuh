@@ -1,11 +1,11 @@
 /*
- * Hopper's warpgroup multiply, for every width from 8 to 176. Its accumulators are separate
+ * Hopper's warpgroup multiply, for every width from 8 to 160. Its accumulators are separate
  * operands, so each width has its own list, made from the one before.
  */
 #ifndef MM_KERNELS_CUDA_WGMMA_CUH
 #define MM_KERNELS_CUDA_WGMMA_CUH
 
-#include "base/portable.h"
+#include "kernels/cuda/ptx.cuh"
 
 // clang-format off
 #define MM_NAMES_8 "%3, %4, %5, %6"
@@ -28,8 +28,6 @@
 #define MM_NAMES_144 MM_NAMES_136 ", %71, %72, %73, %74"
 #define MM_NAMES_152 MM_NAMES_144 ", %75, %76, %77, %78"
 #define MM_NAMES_160 MM_NAMES_152 ", %79, %80, %81, %82"
-#define MM_NAMES_168 MM_NAMES_160 ", %83, %84, %85, %86"
-#define MM_NAMES_176 MM_NAMES_168 ", %87, %88, %89, %90"
 
 #define MM_FOUR(d, i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define MM_SUMS_8(d) MM_FOUR(d, 0)
@@ -52,24 +50,22 @@
 #define MM_SUMS_144(d) MM_SUMS_136(d), MM_FOUR(d, 68)
 #define MM_SUMS_152(d) MM_SUMS_144(d), MM_FOUR(d, 72)
 #define MM_SUMS_160(d) MM_SUMS_152(d), MM_FOUR(d, 76)
-#define MM_SUMS_168(d) MM_SUMS_160(d), MM_FOUR(d, 80)
-#define MM_SUMS_176(d) MM_SUMS_168(d), MM_FOUR(d, 84)
 
 #define MM_FOR_EACH_WIDTH(X) \
     X(8) X(16) X(24) X(32) X(40) X(48) X(56) X(64) X(72) X(80) X(88) \
-    X(96) X(104) X(112) X(120) X(128) X(136) X(144) X(152) X(160) X(168) X(176)
+    X(96) X(104) X(112) X(120) X(128) X(136) X(144) X(152) X(160)
 // clang-format on
 
-/* sums (64 x WIDTH) = 32 bytes of each line of weights times tokens, plus sums if `adds`. */
+/* sums (64 x WIDTH) = 32 bytes of 64 `tall` lines times WIDTH `wide` ones, plus sums if `adds`. */
 template <int WIDTH, int BYTES_A_VALUE>
-MM_WORKER void wgmma(float *sums, uint64_t weights, uint64_t tokens, uint32_t adds)
+MM_WORKER void wgmma(float *sums, uint64_t tall, uint64_t wide, uint32_t adds)
 {
     /* The inputs are listed as outputs so that their numbers do not depend on the width. */
 #define MM_WGMMA_OF(width, types, transposes)                                           \
     asm volatile("{ .reg .pred adds; setp.ne.u32 adds, %2, 0;\n"                        \
                  "wgmma.mma_async.sync.aligned.m64n" #width types " {" MM_NAMES_##width \
                  "}, %0, %1, adds, 1, 1" transposes "; }"                               \
-                 : "+l"(weights), "+l"(tokens), "+r"(adds), MM_SUMS_##width(sums));
+                 : "+l"(tall), "+l"(wide), "+r"(adds), MM_SUMS_##width(sums));
 #define MM_WGMMA(width)                                   \
     if constexpr (WIDTH == (width) && BYTES_A_VALUE == 2) \
         MM_WGMMA_OF(width, "k16.f32.bf16.bf16", ", 0, 0") \
@@ -81,10 +77,10 @@ MM_WORKER void wgmma(float *sums, uint64_t weights, uint64_t tokens, uint32_t ad
 }
 
 /* Lines of 128 bytes with the 128-byte swizzle. Adding 2 moves 32 bytes along them. */
-MM_WORKER uint64_t wgmma_descriptor(uint32_t address)
+MM_WORKER uint64_t wgmma_descriptor(const char *lines)
 {
     const uint64_t swizzle_128 = 1, eight_lines = 1024;
-    return swizzle_128 << 62 | eight_lines >> 4 << 32 | (address & 0x3ffff) >> 4;
+    return swizzle_128 << 62 | eight_lines >> 4 << 32 | (shared_address(lines) & 0x3ffff) >> 4;
 }
 
 /* Orders this thread's use of the accumulators before the multiplies that follow. */

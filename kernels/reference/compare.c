@@ -75,6 +75,9 @@ enum mm_status mm_reference_check(const struct mm_model *model,
         return mm_fail(MM_UNAVAILABLE, "no host memory to check %zu tokens; use fewer",
                        tokens->count);
     enum mm_status status = mm_reference_forward(model, weights, tokens, expected);
+    for (size_t token = 0; status == MM_OK && token < tokens->count; token++)
+        status = mm_reference_settle_ties(model, weights, tokens, token, &output[token * hidden],
+                                          &expected[token * hidden]);
     if (status == MM_OK) {
         *verdict = mm_reference_compare(model, tokens, expected, output, NULL);
         const bool claimed = tokens->experts && !tokens->weights;

@@ -8,11 +8,14 @@
 
 enum { BATCH = 256 }; /* tokens a product, which bounds the scratch memory */
 
+#define WIDEST_E4M3_STEP 0.125
+
 struct pass {
     const struct mm_model *model;
     const struct mm_reference_weights *source;
     const struct mm_reference_tokens *tokens;
     float *expected;
+    const mm_bf16 *output; /* of a lone token whose near-ties are to be settled, or NULL */
     size_t hidden, top_k;
     size_t router_rows; /* the experts, then the shared gate, then padding */
 
@@ -101,6 +104,28 @@ static enum mm_status fetch_expert(const struct pass *pass, int expert, size_t w
     return MM_OK;
 }
 
+/* Moves the expected row to whichever side of each activation's near-tie the output is closer to.
+ */
+static void settle_ties(const struct pass *pass, size_t width)
+{
+    const size_t across = MM_CEIL_DIV(width, MM_REFERENCE_GROUP);
+    float *steps = pass->raised, *move = pass->rows;
+    mm_reference_near_ties(pass->gated, width, steps);
+    for (size_t inner = 0; inner < width; inner++) {
+        double gain = 0;
+        for (size_t row = 0; steps[inner] != 0 && row < pass->hidden; row++) {
+            move[row] =
+                pass->batch_weight[0] * steps[inner] *
+                mm_bf16_to_float(pass->down[row * width + inner]) *
+                pass->down_scales[row / MM_REFERENCE_GROUP * across + inner / MM_REFERENCE_GROUP];
+            gain += move[row] *
+                    (2 * (mm_bf16_to_float(pass->output[row]) - pass->expected[row]) - move[row]);
+        }
+        for (size_t row = 0; gain > 0 && row < pass->hidden; row++)
+            pass->expected[row] += move[row];
+    }
+}
+
 static void run_batch(struct pass *pass, int expert, size_t width)
 {
     const size_t hidden = pass->hidden, count = pass->batched;
@@ -112,6 +137,11 @@ static void run_batch(struct pass *pass, int expert, size_t width)
                          pass->raised);
     for (size_t index = 0; index < count * width; index++)
         pass->gated[index] *= pass->raised[index] / (1 + expf(-pass->gated[index]));
+    pass->batched = 0;
+    if (pass->output) {
+        settle_ties(pass, width);
+        return;
+    }
     if (fp8)
         mm_reference_quantise_rows(pass->gated, count, width);
     mm_reference_product(pass->down, fp8 ? pass->down_scales : NULL, hidden, width, pass->gated,
@@ -121,7 +151,6 @@ static void run_batch(struct pass *pass, int expert, size_t width)
         for (size_t column = 0; column < hidden; column++)
             sum[column] += pass->batch_weight[row] * pass->rows[row * hidden + column];
     }
-    pass->batched = 0;
 }
 
 static float weight_of(const struct pass *pass, size_t token, int expert)
@@ -159,7 +188,6 @@ static enum mm_status run_expert(struct pass *pass, int expert, int width)
 static enum mm_status run_layer(struct pass *pass)
 {
     const struct mm_model *model = pass->model;
-    memset(pass->expected, 0, pass->tokens->count * pass->hidden * sizeof *pass->expected);
     if (pass->tokens->weights)
         MM_TRY(copy_given_routing(pass));
     if (!pass->tokens->weights || model->shared_gate)
@@ -171,12 +199,11 @@ static enum mm_status run_layer(struct pass *pass)
     return MM_OK;
 }
 
-enum mm_status mm_reference_forward(const struct mm_model *model,
-                                    const struct mm_reference_weights *weights,
-                                    const struct mm_reference_tokens *tokens, float *expected)
+static enum mm_status run_pass(const struct mm_model *model,
+                               const struct mm_reference_weights *weights,
+                               const struct mm_reference_tokens *tokens, const mm_bf16 *output,
+                               float *expected)
 {
-    if (tokens->count == 0)
-        return MM_OK;
     const size_t hidden = (size_t)model->hidden, top_k = (size_t)model->top_k;
     const size_t router_rows = MM_ROUND_UP((size_t)model->experts + 1, MM_REFERENCE_BLOCK);
     const size_t widest_expert = (size_t)MM_MAX(model->intermediate, model->shared_intermediate);
@@ -188,6 +215,7 @@ enum mm_status mm_reference_forward(const struct mm_model *model,
         .source = weights,
         .tokens = tokens,
         .expected = expected,
+        .output = output,
         .hidden = hidden,
         .top_k = top_k,
         .router_rows = router_rows,
@@ -217,4 +245,30 @@ enum mm_status mm_reference_forward(const struct mm_model *model,
     for (size_t index = 0; index < MM_LENGTH(buffers); index++)
         free(buffers[index]);
     return status;
+}
+
+enum mm_status mm_reference_forward(const struct mm_model *model,
+                                    const struct mm_reference_weights *weights,
+                                    const struct mm_reference_tokens *tokens, float *expected)
+{
+    if (tokens->count == 0)
+        return MM_OK;
+    memset(expected, 0, tokens->count * model->hidden * sizeof *expected);
+    return run_pass(model, weights, tokens, NULL, expected);
+}
+
+enum mm_status mm_reference_settle_ties(const struct mm_model *model,
+                                        const struct mm_reference_weights *weights,
+                                        const struct mm_reference_tokens *tokens, size_t token,
+                                        const mm_bf16 *output, float *expected)
+{
+    const size_t choice = token * model->top_k;
+    const struct mm_reference_tokens one = {1, &tokens->input[token * model->hidden],
+                                            tokens->experts ? &tokens->experts[choice] : NULL,
+                                            tokens->weights ? &tokens->weights[choice] : NULL};
+    if (!model->fp8_experts)
+        return MM_OK;
+    const double error = mm_reference_compare(model, &one, expected, output, NULL).max_error;
+    const bool may_be_a_tie = error > mm_reference_tolerance(model) && error < WIDEST_E4M3_STEP;
+    return may_be_a_tie ? run_pass(model, weights, &one, output, expected) : MM_OK;
 }

@@ -7,6 +7,7 @@
 #define LARGEST 448.0F
 #define LEAST_NORMAL 0x1p-6F
 #define LEAST_PEAK 1e-30F
+#define NEAR_TIE 0x1p-9F /* Hopper's tensor cores keep about 13 bits of an FP8 sum */
 #define EXPONENT_BITS 0x7f800000U
 
 enum { VALUES_A_PIECE = 1 << 18 };
@@ -37,13 +38,33 @@ static float peak_of(float largest_size)
     return isfinite(largest_size) ? fmaxf(largest_size, LEAST_PEAK) : NAN;
 }
 
-static void quantise_group(float *values, size_t count)
+static float group_peak(const float *values, size_t count)
 {
     float largest = 0;
     for (size_t index = 0; index < count; index++)
         if (isnan(values[index]) || fabsf(values[index]) > largest)
             largest = fabsf(values[index]);
-    const float peak = peak_of(largest), stretch = LARGEST / peak, scale = peak * (1.0F / LARGEST);
+    return peak_of(largest);
+}
+
+void mm_reference_near_ties(const float *values, size_t columns, float *steps)
+{
+    for (size_t first = 0; first < columns; first += MM_REFERENCE_GROUP) {
+        const size_t end = MM_MIN(first + MM_REFERENCE_GROUP, columns);
+        const float stretch = LARGEST / group_peak(&values[first], end - first);
+        for (size_t index = first; index < end; index++) {
+            const float value = values[index] * stretch;
+            steps[index] = (round_finite(value * (1 - NEAR_TIE)) +
+                            round_finite(value * (1 + NEAR_TIE)) - 2 * round_finite(value)) /
+                           stretch;
+        }
+    }
+}
+
+static void quantise_group(float *values, size_t count)
+{
+    const float peak = group_peak(values, count), stretch = LARGEST / peak,
+                scale = peak * (1.0F / LARGEST);
     for (size_t index = 0; index < count; index++)
         values[index] = round_finite(values[index] * stretch) * scale;
 }

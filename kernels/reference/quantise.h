@@ -15,6 +15,9 @@ float mm_reference_e4m3(float value);
  */
 void mm_reference_quantise_rows(float *values, size_t rows, size_t columns);
 
+/* For each value of one row near a rounding tie, what the other side would add; else 0. */
+void mm_reference_near_ties(const float *values, size_t columns, float *steps);
+
 /* Replaces each value by its E4M3 value, and gives the scales of the square blocks, row by row. */
 void mm_reference_quantise_blocks(mm_bf16 *matrix, size_t rows, size_t columns, float *scales);
 

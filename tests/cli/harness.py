@@ -26,7 +26,7 @@ program = Path("minimoe")
 device = "cpu"
 hang_s = 60
 # Over all the tests that run at once. A GPU takes its processes in turns.
-slots = threading.BoundedSemaphore(8)
+slots = threading.BoundedSemaphore(3)
 
 os.environ["NCCL_IB_HCA"] = "=none"  # so that auto is the software NIC on any host
 

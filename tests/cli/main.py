@@ -46,7 +46,7 @@ def all_pass(names: list[str]) -> bool:
     """On a GPU most of a test's time goes to starting CUDA, so several run at once."""
     tests = list(cases_in(unittest.defaultTestLoader.loadTestsFromNames(names)))
     alone = [test for test in tests if getattr(test, "alone", False)]
-    with ThreadPoolExecutor(4 if harness.device == "cuda" else 1) as pool:
+    with ThreadPoolExecutor(2 if harness.device == "cuda" else 1) as pool:
         passed = list(pool.map(passes, [test for test in tests if test not in alone]))
     passed += map(passes, alone)
     print(f"{passed.count(False)} of {len(tests)} failed")

@@ -3,3 +3,6 @@ target_link_libraries(mm_test_rig PUBLIC minimoe_layer mm_reference mm_test_supp
 
 mm_add_test(layer_random_jobs GPU SOURCES random_jobs.c LIBRARIES mm_test_rig LABELS transport)
 mm_add_test(layer_pitfalls GPU SOURCES pitfalls.c LIBRARIES mm_test_rig)
+mm_add_test(layer_traffic GPU SOURCES traffic.c LIBRARIES mm_test_rig)
+mm_add_test(layer_tracing GPU SOURCES tracing.c LIBRARIES mm_test_rig)
+mm_add_test(layer_planning SOURCES planning.c LIBRARIES mm_test_rig)

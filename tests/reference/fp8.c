@@ -177,9 +177,48 @@ TEST(fp8_experts_follow_the_rule_and_one_wrong_expert_fails)
     check_layer(true);
 }
 
+/* For a token of two ones, its activations are 448 and 256 + `*second` units. The second is output.
+ */
+static enum mm_status fetch_two_activations(void *second, int expert, mm_bf16 *gate, mm_bf16 *up,
+                                            mm_bf16 *down)
+{
+    (void)expert;
+    memset(gate, 0, sizeof(mm_bf16[16][16]));
+    memset(up, 0, sizeof(mm_bf16[16][16]));
+    memset(down, 0, sizeof(mm_bf16[16][16]));
+    gate[0] = gate[16] = mm_bf16_from_float(448); /* so large that SiLU keeps it */
+    up[0] = mm_bf16_from_float(448);
+    up[16] = mm_bf16_from_float(256);
+    up[17] = mm_bf16_from_float(*(const float *)second);
+    down[1] = mm_bf16_from_float(1);
+    return MM_OK;
+}
+
+/* Whether an output passes whose second activation, 256 + `extra` units, was rounded to `taken`. */
+static bool accepts(float extra, float taken)
+{
+    struct mm_model model = small_model(1, 1);
+    model.hidden = model.intermediate = 16;
+    model.fp8_tokens = model.fp8_experts = true;
+    const mm_bf16 token[16] = {mm_bf16_from_float(1), mm_bf16_from_float(1)};
+    const mm_bf16 result[16] = {mm_bf16_from_float(448 * taken)};
+    const struct mm_reference_weights fetch = {&extra, fetch_two_activations, NULL};
+    const struct mm_reference_tokens one = {1, token, &(int32_t){0}, &(float){1}};
+    struct mm_verdict verdict;
+    return mm_reference_check(&model, &fetch, &one, result, 0.03, &verdict) == MM_OK;
+}
+
+TEST(either_side_of_a_near_tie_is_right_and_no_other_rounding)
+{
+    assert_true(accepts(16, 256) && accepts(16, 288));
+    assert_true(accepts(14, 256) && accepts(18, 288));
+    assert_false(accepts(14, 288) || accepts(18, 256) || accepts(16, 240));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(either_side_of_a_near_tie_is_right_and_no_other_rounding),
         cmocka_unit_test(known_values_round_to_nearest_even_and_saturate),
         cmocka_unit_test(the_layer_rounds_alike_at_and_beside_every_bfloat16),
         cmocka_unit_test(a_group_has_its_own_scale_and_keeps_its_own_poison),

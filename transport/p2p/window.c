@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -153,14 +154,32 @@ static enum mm_status map_in_process(struct mm_window *window, int peer)
     return MM_OK;
 }
 
+#if MM_WITH_CUDA
+/* CUDA counts the openings of a handle in a process, but fails when two threads open it at once. */
+static pthread_mutex_t ipc_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static enum mm_status open_handle(cudaIpcMemHandle_t handle, char **mapped)
+{
+    pthread_mutex_lock(&ipc_lock);
+    const cudaError_t error =
+        cudaIpcOpenMemHandle((void **)mapped, handle, cudaIpcMemLazyEnablePeerAccess);
+    pthread_mutex_unlock(&ipc_lock);
+    return mm_cuda_status(error, "cudaIpcOpenMemHandle");
+}
+
+static void close_handle(char *mapped)
+{
+    pthread_mutex_lock(&ipc_lock);
+    (void)cudaIpcCloseMemHandle(mapped);
+    pthread_mutex_unlock(&ipc_lock);
+}
+#endif
+
 static enum mm_status map_across_processes(struct mm_window *window, int peer)
 {
 #if MM_WITH_CUDA
     if (is_on_gpu(window))
-        return mm_cuda_status(cudaIpcOpenMemHandle((void **)&window->mapped[peer],
-                                                   window->cards[peer].handle,
-                                                   cudaIpcMemLazyEnablePeerAccess),
-                              "cudaIpcOpenMemHandle");
+        return open_handle(window->cards[peer].handle, &window->mapped[peer]);
 #endif
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", window->peers->all[peer].process,
@@ -217,7 +236,7 @@ static void unmap(struct mm_window *window, int peer)
         unmap_file(window->mapped[peer], window->memory);
 #if MM_WITH_CUDA
     else
-        (void)cudaIpcCloseMemHandle(window->mapped[peer]);
+        close_handle(window->mapped[peer]);
 #endif
 }
 

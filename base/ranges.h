@@ -1,6 +1,6 @@
-/* Names the program's phases for a profiler, in builds with CUDA. */
-#ifndef MM_APP_RUN_RANGES_H
-#define MM_APP_RUN_RANGES_H
+/* Names phases for a profiler, in builds with CUDA. */
+#ifndef MM_BASE_RANGES_H
+#define MM_BASE_RANGES_H
 
 #include "base/error.h"
 

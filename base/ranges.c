@@ -1,4 +1,4 @@
-#include "app/run/ranges.h"
+#include "base/ranges.h"
 
 #if MM_WITH_CUDA
 #include <nvtx3/nvToolsExt.h>

@@ -1,0 +1,96 @@
+/* The breakdown of a call: from stamps whose answer is known, and from real calls. */
+#include "layer/timeline.h"
+#include "tests/layer/cases.h"
+
+#include <math.h>
+
+static struct mm_device device;
+
+static const char *const parts[] = {"routing_us", "issuing_us",      "dispatch_wait_us",
+                                    "gemm_us",    "combine_wait_us", "reduction_us"};
+
+static double number(const json_t *record, const char *key)
+{
+    return json_number_value(json_object_get(record, key));
+}
+
+static void known_stamps_give_their_parts(void **unused)
+{
+    (void)unused;
+    struct mm_span spans[] = {
+        {15000, 21000, MM_SENDING, 0},   {15000, 20000, MM_SENDING, 1},
+        {31000, 51000, MM_GEMM_UP, 0},   {57000, 70000, MM_GEMM_UP, 0},
+        {41000, 60000, MM_GEMM_UP, 1},   {72000, 90000, MM_GEMM_DOWN, 1},
+        {80000, 92000, MM_RETURNING, 1}, {85000, 93000, MM_RETURNING, 1},
+        {97000, 104000, MM_SUMMING, 0},
+    };
+    const struct mm_traffic traffic[3] = {
+        {.arrived_ns = {0, 0}}, {.arrived_ns = {56000, 95000}}, {.arrived_ns = {30000, 99000}}};
+    struct mm_timeline timeline = {10000, spans, MM_LENGTH(spans), traffic, 3, 2};
+    json_t *record = json_object();
+    mm_timeline_explain(&timeline, record);
+
+    const double wanted[] = {5, 6, (10 + 6 + 20) / 2.0, 51, 9, 5};
+    for (size_t part = 0; part < MM_LENGTH(parts); part++)
+        assert_float_equal(number(record, parts[part]), wanted[part], 1e-6);
+    assert_float_equal(number(record, "communication_hidden"), (1 - (6 + 18 + 9) / (41.0 + 19)),
+                       1e-6);
+    assert_int_equal(number(json_object_get(record, "last_tokens"), "peer"), 1);
+    assert_int_equal(number(json_object_get(record, "last_results"), "peer"), 2);
+    /* The routing is one more, and the two overlapping returns are one. */
+    assert_int_equal(json_array_size(json_object_get(record, "spans")), MM_LENGTH(spans));
+    json_decref(record);
+}
+
+static enum mm_status check_breakdown(const char *json)
+{
+    json_t *record = json_loads(json, 0, NULL);
+    double left = number(record, "total_us"), least = 0;
+    for (size_t part = 0; part < MM_LENGTH(parts); part++) {
+        left -= number(record, parts[part]);
+        least = fmin(least, number(record, parts[part]));
+    }
+    const bool holds = fabs(left) < 0.01 && least >= 0 && number(record, "gemm_us") > 0;
+    json_decref(record);
+    return holds ? MM_OK : mm_fail(MM_WRONG_RESULT, "the parts do not add up: %.300s", json);
+}
+
+static enum mm_status run_traced(struct rig_rank *rank)
+{
+    const char *json;
+    MM_TRY(rig_upload(rank));
+    if (minimoe_trace_end(rank->layer, rank->stream, &json) != MINIMOE_BAD_INPUT)
+        return mm_fail(MM_WRONG_RESULT, "a trace ended that had not begun");
+    RIG_TRY(minimoe_trace_begin(rank->layer, rank->stream));
+    for (int call = 0; call < 2; call++)
+        RIG_TRY(minimoe_forward(rank->layer, rank->weights, rank->tokens, MINIMOE_ROUTE_BY_MODEL,
+                                rank->stream));
+    RIG_TRY(minimoe_trace_end(rank->layer, rank->stream, &json));
+    MM_TRY(check_breakdown(json));
+    return rig_download(rank);
+}
+
+static void a_traced_call_is_right_and_its_parts_add_up(void **unused)
+{
+    (void)unused;
+    for (int kernel = 0; kernel < (device.kind == MM_DEVICE_CUDA ? 3 : 2); kernel++) {
+        struct rig rig = rig_default(device, 3, 100);
+        rig.config.transport = "gda";
+        rig.config.kernel = (minimoe_kernel)kernel;
+        rig.routing = RIG_BY_MODEL;
+        rig.tokens[1] = 0;
+        rig.body = run_traced;
+        rig_fill(&rig);
+        expect_right(&rig);
+        rig_free(&rig);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    device = test_device(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(known_stamps_give_their_parts),
+        cmocka_unit_test(a_traced_call_is_right_and_its_parts_add_up)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
