@@ -36,7 +36,7 @@ MM_WORKER void mm_bare_issues(const struct mm_link *link, const struct mm_ping *
     struct mm_gda_queue queue;
     mm_gda_take(mm_gda_queue_of(&link->gda, path), &queue);
     for (uint32_t round = 1; round <= ping->rounds; round++) {
-        mm_spin_ns(2000); /* as a wait for the completion would, this lets earlier stores land */
+        mm_let_stores_land();
         samples[round - 1].issue = ping->ordering == MM_FENCED_RECORD
                                        ? mm_bare_issue(&queue, round, true, scope)
                                        : mm_bare_issue(&queue, round, false, scope);

@@ -29,4 +29,11 @@ MM_WORKER void mm_spin_ns(uint64_t duration)
         continue;
 }
 
+/* Or a timed fence would also wait for the harness's own stores: the last sample, the next payload.
+ */
+MM_WORKER void mm_let_stores_land(void)
+{
+    mm_spin_ns(1000);
+}
+
 #endif

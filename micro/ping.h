@@ -167,8 +167,8 @@ MM_WORKER bool mm_ping_round_trips(enum mm_method method, struct mm_sender *send
 }
 
 /*
- * The next four time one put. They choose among its variants before the clock is read, so that
- * what is timed is the code that a kernel built for that one variant would have.
+ * These time one put. They choose among an owner's variants before the clock is read, so that what
+ * is timed is the code that a kernel built for that one variant would have.
  */
 struct mm_stopwatch {
     uint64_t began, issued;
@@ -179,10 +179,11 @@ MM_WORKER bool mm_time_form(enum mm_method method, struct mm_sender *sender, str
 {
     write.form = form;
     watch->began = mm_ticks();
-    const bool sent = method == MM_BY_GDA_OWNER ? mm_send_as_gda_owner(sender, style, write, true)
-                                                : mm_send_as_proxy_owner(sender, write);
+    if (method == MM_BY_GDA_OWNER ? !mm_try_as_gda_owner(sender, style, write, true)
+                                  : !mm_send_as_proxy_owner(sender, write))
+        return false;
     watch->issued = mm_ticks();
-    return sent;
+    return true;
 }
 
 MM_WORKER bool mm_time_style(enum mm_method method, struct mm_sender *sender, struct mm_style style,
@@ -193,14 +194,32 @@ MM_WORKER bool mm_time_style(enum mm_method method, struct mm_sender *sender, st
                : mm_time_form(method, sender, style, write, MM_FORM_POINTER, watch);
 }
 
-MM_WORKER bool mm_time_ordering(struct mm_sender *sender, enum mm_ordering ordering,
-                                struct mm_write write, struct mm_stopwatch *watch)
+MM_WORKER bool mm_time_scope(struct mm_sender *sender, enum mm_ordering ordering,
+                             struct mm_write write, struct mm_stopwatch *watch)
 {
     const struct mm_style device = {ordering, {MM_SCOPE_DEVICE, false}, 0};
     const struct mm_style system = {ordering, {MM_SCOPE_SYSTEM, false}, 0};
     return sender->style.route.scope == MM_SCOPE_DEVICE
                ? mm_time_style(MM_BY_GDA_OWNER, sender, device, write, watch)
                : mm_time_style(MM_BY_GDA_OWNER, sender, system, write, watch);
+}
+
+/* False if the queue has no room, which with one operation outstanding it always has. */
+MM_WORKER bool mm_time_ordering(struct mm_sender *sender, struct mm_write write,
+                                struct mm_stopwatch *watch)
+{
+    switch (sender->style.ordering) {
+    case MM_FENCED_RECORD:
+        return mm_time_scope(sender, MM_FENCED_RECORD, write, watch);
+    case MM_FENCED_DOORBELL:
+        return mm_time_scope(sender, MM_FENCED_DOORBELL, write, watch);
+    case MM_SEQUENTIAL_FENCE:
+        return mm_time_scope(sender, MM_SEQUENTIAL_FENCE, write, watch);
+    case MM_RELEASED_DOORBELL:
+        return mm_time_scope(sender, MM_RELEASED_DOORBELL, write, watch);
+    default:
+        return mm_time_scope(sender, MM_UNORDERED, write, watch);
+    }
 }
 
 MM_WORKER bool mm_time_put(enum mm_method method, struct mm_sender *sender,
@@ -211,19 +230,8 @@ MM_WORKER bool mm_time_put(enum mm_method method, struct mm_sender *sender,
     if (method == MM_BY_PROXY_OWNER)
         return mm_time_style(method, sender, style, write, watch);
     if (method == MM_BY_GDA_OWNER && !style.route.forwarded && style.vector_segments == 0 &&
-        write.form != MM_FORM_INLINE)
-        switch (style.ordering) {
-        case MM_FENCED_RECORD:
-            return mm_time_ordering(sender, MM_FENCED_RECORD, write, watch);
-        case MM_FENCED_DOORBELL:
-            return mm_time_ordering(sender, MM_FENCED_DOORBELL, write, watch);
-        case MM_SEQUENTIAL_FENCE:
-            return mm_time_ordering(sender, MM_SEQUENTIAL_FENCE, write, watch);
-        case MM_RELEASED_DOORBELL:
-            return mm_time_ordering(sender, MM_RELEASED_DOORBELL, write, watch);
-        case MM_UNORDERED:
-            return mm_time_ordering(sender, MM_UNORDERED, write, watch);
-        }
+        write.form != MM_FORM_INLINE && mm_time_ordering(sender, write, watch))
+        return true;
     watch->began = mm_ticks();
     const bool sent = mm_ping_send(method, sender, ping, write, 0);
     watch->issued = mm_ticks();
@@ -237,6 +245,7 @@ MM_WORKER void mm_ping_puts(enum mm_method method, struct mm_sender *sender,
         const struct mm_write write =
             mm_ping_prepare(method, sender->link, ping, ping->rounds + 1 + i);
         struct mm_stopwatch watch;
+        mm_let_stores_land();
         if (!mm_time_put(method, sender, ping, write, &watch) ||
             !mm_ping_complete(method, sender, ping))
             return;

@@ -121,11 +121,12 @@ MM_WORKER void mm_sender_build(const struct mm_sender *sender, struct mm_style s
                             write.put.bytes);
 }
 
-MM_WORKER bool mm_send_as_gda_owner(struct mm_sender *sender, struct mm_style style,
-                                    struct mm_write write, bool rings)
+/* False, with nothing done, unless there is room. */
+MM_WORKER bool mm_try_as_gda_owner(struct mm_sender *sender, struct mm_style style,
+                                   struct mm_write write, bool rings)
 {
     const uint32_t blocks = mm_write_blocks(style.vector_segments, write.form, write.put.bytes);
-    if (!mm_gda_own_room(&sender->own, blocks, &sender->link->watch, sender->path))
+    if (!mm_gda_own_has_room(&sender->own, blocks))
         return false;
     mm_sender_build(sender, style, sender->own.send, sender->own.reserved, write, rings);
     sender->own.reserved += blocks;
@@ -134,12 +135,20 @@ MM_WORKER bool mm_send_as_gda_owner(struct mm_sender *sender, struct mm_style st
     return true;
 }
 
+MM_WORKER bool mm_send_as_gda_owner(struct mm_sender *sender, struct mm_write write, bool rings)
+{
+    const uint32_t blocks =
+        mm_write_blocks(sender->style.vector_segments, write.form, write.put.bytes);
+    return mm_gda_own_await_room(&sender->own, blocks, &sender->link->watch, sender->path) &&
+           mm_try_as_gda_owner(sender, sender->style, write, rings);
+}
+
 MM_WORKER bool mm_send_under_lock(struct mm_sender *sender, struct mm_write write)
 {
     if (!mm_gda_lock(sender->queue, &sender->link->watch, sender->path))
         return false;
     mm_gda_take(sender->queue, &sender->own);
-    const bool sent = mm_send_as_gda_owner(sender, sender->style, write, true);
+    const bool sent = mm_send_as_gda_owner(sender, write, true);
     mm_gda_give_back(sender->queue, &sender->own);
     mm_gda_unlock(sender->queue, sender->style.route);
     return sent;
@@ -181,7 +190,7 @@ MM_WORKER bool mm_send_alone(enum mm_method method, struct mm_sender *sender, st
                              uint32_t place, uint32_t batch)
 {
     if (method == MM_BY_GDA_OWNER)
-        return mm_send_as_gda_owner(sender, sender->style, write, place + 1 == batch);
+        return mm_send_as_gda_owner(sender, write, place + 1 == batch);
     if (method == MM_BY_GDA_LOCK)
         return mm_send_under_lock(sender, write);
     return method == MM_BY_GDA_HANDOVER ? mm_send_by_handover(sender, write, batch)

@@ -4,9 +4,11 @@
 #include "transport/memory.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* What a window's inboxes hold together, unless one slot each is more. */
 enum { GPU_INBOX_BYTES = 16 << 20, CPU_INBOX_BYTES = 1 << 20, WARP = 32 };
+enum { CAUSE_FIRST_NS = 300000000 };
 
 struct mm_trial mm_trial_of_ping(const struct mm_lab *lab, enum mm_method method, enum mm_form form,
                                  uint32_t bytes)
@@ -191,7 +193,12 @@ static enum mm_status run_prepared(const struct mm_lab *lab, const struct mm_tri
     MM_TRY(mm_crew_run(lab, trial));
     /* A failure ends the job at once, unless all ranks are to go on from it. */
     const enum mm_status status = mm_transport_status(lab->transport);
-    MM_TRY(trial->ping.may_violate ? MM_OK : status);
+    if (status != MM_OK && !trial->ping.may_violate) {
+        /* Both ends of a ping time out together, and the other may know why. */
+        if (strstr(mm_error_message(), "waiting for a signal"))
+            mm_sleep_ns(CAUSE_FIRST_NS);
+        return status;
+    }
     MM_TRY(mm_group_agree(lab->me.group, status));
     MM_TRY(read_records(lab, *trial, &account, outcome));
     MM_TRY(mm_group_agree(lab->me.group, check_nic_bytes(lab, trial, &account, moved)));

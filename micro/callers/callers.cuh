@@ -21,6 +21,7 @@ MM_WORKER struct mm_put caller_put(const struct mm_call &call)
 
 template <int LIVE> MM_WORKER void multiply_add(const struct mm_call &call, float (&values)[LIVE])
 {
+#pragma unroll(128 / LIVE) /* or the compiler chooses by what else the kernel holds */
     for (uint32_t step = 0; step < call.steps; step++) {
         MM_UNROLL
         for (int i = 0; i < LIVE; i++)

@@ -21,7 +21,8 @@ enum mm_status mm_cost_report(struct mm_lab *lab, const struct mm_cost *cost, co
 static enum mm_status time_runs(const struct mm_lab *lab, enum mm_status (*enqueue)(void *),
                                 void *context, struct mm_timer *timer, double *us)
 {
-    const int warmup = mm_lab_choose(lab, lab->options->warmup, 5, 2, 0), iters = timer->count - 1;
+    const int warmup = mm_lab_choose(lab, lab->options->warmup, 100, 30, 0),
+              iters = timer->count - 1;
     for (int i = -warmup; i < iters; i++) {
         MM_TRY(i >= 0 ? mm_timer_mark(timer, i, lab->me.stream) : MM_OK);
         MM_TRY(enqueue(context));

@@ -121,11 +121,13 @@ class Experiments(Micro):
 
 
 class Failures(Micro):
+    alone = True
+
     def test_faults_are_caught_and_saved(self) -> None:
         def check(case: tuple[str, str, int, str]) -> None:
             name, fault, status, pattern = case
             saved = self.folder / f"{name}-{fault}.json"
-            timeout = 0.3 if fault == "stall" else 30
+            timeout = 30 if fault == "corrupt" else 1
             outcome = micro(name, "--inject", fault, "-b", 64, "-e", 64, "-T", timeout, "-J", saved)
             self.assert_fails(outcome, status, pattern)
             self.assertIs(json.loads(saved.read_text())["results"][-1]["verified"], False)
@@ -136,6 +138,7 @@ class Failures(Micro):
                 ("bandwidth", "corrupt", 1, "rank 1 found a wrong payload behind its flag in 1 of"),
                 ("rate", "corrupt", 1, "rank 1 holds .* of what rank 0 sent"),
                 ("rate", "bad-key", 4, "rank 0 got an error completion .*remote key"),
+                ("bandwidth", "bad-key", 4, "rank 0 got an error completion .*remote key"),
                 ("rate", "stall", 4, "rank 0 timed out .*peer 1, queue 0"),
             ],
         )

@@ -67,12 +67,17 @@ MM_WORKER bool mm_gda_own_await(struct mm_gda_queue *own, uint32_t position,
     return true;
 }
 
-/* Waits until `blocks` are free at `reserved`. A batch takes half the ring at most. */
-MM_WORKER bool mm_gda_own_room(struct mm_gda_queue *own, uint32_t blocks,
-                               const struct mm_watch *watch, struct mm_path path)
+/* Whether `blocks` are known to be free at `reserved`. */
+MM_WORKER bool mm_gda_own_has_room(const struct mm_gda_queue *own, uint32_t blocks)
 {
-    const uint32_t needed = own->reserved + blocks - own->send.blocks;
-    while (__builtin_expect(mm_mark_blocks_past(own->completed, needed) < 0, 0))
+    return mm_mark_blocks_past(own->completed, own->reserved + blocks - own->send.blocks) >= 0;
+}
+
+/* A batch takes half the ring at most. */
+MM_WORKER bool mm_gda_own_await_room(struct mm_gda_queue *own, uint32_t blocks,
+                                     const struct mm_watch *watch, struct mm_path path)
+{
+    while (!mm_gda_own_has_room(own, blocks))
         if (!mm_gda_own_await(own, (uint32_t)own->completed, watch, MM_CAUSE_NO_ROOM, path))
             return false;
     return true;
