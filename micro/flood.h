@@ -129,7 +129,7 @@ MM_WORKER void mm_flood_drain(enum mm_method method, struct mm_sender *sender,
     const enum mm_party party = mm_method_party(method);
     if (method == MM_BY_GDA_OWNER || method == MM_BY_PROXY_OWNER)
         mm_sender_complete(method, sender);
-    if (party == MM_ALONE)
+    if (party == MM_ALONE || method == MM_BY_P2P)
         return;
     /* A producer's visits repeat after connections / gcd(producers, connections). */
     uint32_t divisor = flood->connections;

@@ -97,13 +97,13 @@ static enum mm_status measure_all(struct mm_lab *lab, const struct survey *surve
 static void name_outliers(struct mm_lab *lab, const struct survey *survey)
 {
     const char *transport = json_string_value(json_object_get(lab->described, "transport"));
-    struct mm_standing standings[lab->ranks];
     int slow = 0;
     if (lab->ranks < MM_FEWEST_RANKS_TO_JUDGE) {
         mm_lab_skip(lab, "naming a slow rank, which takes %d ranks or more",
                     MM_FEWEST_RANKS_TO_JUDGE);
         return;
     }
+    struct mm_standing standings[lab->ranks];
     mm_judge_ranks(lab->ranks, survey->trip_us, survey->gb_per_s, standings);
     for (int rank = 0; rank < lab->ranks; rank++) {
         const struct mm_standing *standing = &standings[rank];

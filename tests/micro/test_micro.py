@@ -101,6 +101,11 @@ class Experiments(Micro):
             self.assertGreaterEqual(result["round_trip_us"]["min"], 2 * (100 + 7168 / 250) - 1)
         self.assertEqual(len(having(report["findings"], bytes_at_90_percent=7168)), 2)
 
+    def test_p2p_is_measured_where_it_can_be(self) -> None:
+        report = self.measured("all", "--transport", "p2p", *FEW, *BRIEF_RATE, "--caller", "fma")
+        ran = {result["experiment"] for result in having(report["results"], transport="p2p")}
+        self.assertEqual(ran, {"issue", "bandwidth", "pairs"})
+
     def test_scaling_takes_any_ranks_and_thousands_of_connections(self) -> None:
         results = self.measured(
             *("scaling", "--ranks", 3, "--role", "both,send,receive", "--connections", "4100,3"),

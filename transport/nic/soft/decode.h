@@ -57,12 +57,12 @@ MM_WORKER struct mm_soft_request mm_soft_load(const struct mm_soft_engine *nic,
 }
 
 /* NULL unless the key is right and the whole range is inside. */
-MM_WORKER char *mm_soft_resolve(const struct mm_soft_region *region, uint32_t key, uint64_t address,
+MM_WORKER char *mm_soft_resolve(struct mm_soft_region region, uint32_t key, uint64_t address,
                                 uint32_t bytes)
 {
-    const uint64_t offset = address - region->address;
-    const bool inside = offset <= region->bytes && bytes <= region->bytes - offset;
-    return inside && key == region->key ? region->memory + offset : NULL;
+    const uint64_t offset = address - region.address;
+    const bool inside = offset <= region.bytes && bytes <= region.bytes - offset;
+    return inside && key == region.key ? region.memory + offset : NULL;
 }
 
 MM_WORKER enum mm_syndrome mm_soft_decode_data(const struct mm_soft_region *own,
@@ -71,7 +71,7 @@ MM_WORKER enum mm_syndrome mm_soft_decode_data(const struct mm_soft_region *own,
     op->bytes = mm_swap32((uint32_t)data.low);
     if (op->bytes == 0 || op->bytes > MM_SOFT_LONGEST_MESSAGE)
         return MM_SYNDROME_LOCAL_LENGTH;
-    op->local = mm_soft_resolve(own, mm_swap32((uint32_t)(data.low >> 32)), mm_swap64(data.high),
+    op->local = mm_soft_resolve(*own, mm_swap32((uint32_t)(data.low >> 32)), mm_swap64(data.high),
                                 op->bytes);
     return op->local ? MM_SYNDROME_NONE : MM_SYNDROME_LOCAL_PROTECTION;
 }
@@ -112,9 +112,9 @@ MM_WORKER enum mm_syndrome mm_soft_decode_remote(const struct mm_soft_engine *ni
 {
     if (request.peer == MM_NO_PEER || request.peer == nic->rank)
         return MM_SYNDROME_NO_ANSWER;
-    const struct mm_soft_region *region = &regions[request.peer];
+    const struct mm_soft_region region = regions[request.peer];
     const uint64_t address = mm_swap64(request.remote.low);
-    if (!region->memory)
+    if (!region.memory)
         return MM_SYNDROME_NO_ANSWER;
     if (op->action == MM_SOFT_NOTHING)
         return MM_SYNDROME_NONE;
@@ -123,7 +123,7 @@ MM_WORKER enum mm_syndrome mm_soft_decode_remote(const struct mm_soft_engine *ni
     op->to = mm_soft_resolve(region, mm_swap32((uint32_t)request.remote.high), address, op->bytes);
 
     if (op->action == MM_SOFT_COPY) {
-        op->value = address - region->address;
+        op->value = address - region.address;
         if (MM_LANES > 1 && op->bytes > 16 &&
             (address | (uintptr_t)op->local | op->bytes) % 16 == 0)
             op->action = MM_SOFT_BULK_COPY;

@@ -63,7 +63,7 @@ struct mm_soft_engine {
     enum mm_scope peer_scope;
     int rank;
     int ranks;
-    int channels;
+    uint64_t inverse_channels; /* see mm_soft_rc_peer */
     bool dc;
     bool chaos;
     uint64_t chaos_seed;
@@ -142,6 +142,19 @@ MM_WORKER void mm_soft_give(uint32_t *word, uint32_t value)
 #else
     *word = value;
 #endif
+}
+
+/* Exact for 2^22 queues and 2^15 channels. A division would add a tenth to an engine's latency. */
+enum { MM_SOFT_INVERSE_BITS = 37 };
+
+MM_ANYWHERE uint64_t mm_soft_inverse(int channels)
+{
+    return (UINT64_C(1) << MM_SOFT_INVERSE_BITS) / (uint32_t)channels + 1;
+}
+
+MM_ANYWHERE int mm_soft_rc_peer(const struct mm_soft_engine *nic, int queue)
+{
+    return (int)((uint32_t)queue * nic->inverse_channels >> MM_SOFT_INVERSE_BITS);
 }
 
 /* An engine's doorbells lie side by side, so that one read over PCIe brings many. */

@@ -20,8 +20,7 @@ struct mm_soft_visit {
     uint64_t doorbell;
     struct mm_soft_cursor cursor;
     uint32_t end; /* no request that starts here or later is taken */
-    int rc_peer;
-    bool sound; /* the doorbell agrees with the record */
+    bool sound;   /* the doorbell agrees with the record */
 };
 
 /* Whether the queue has work. Each lane may look at a queue of its own. */
@@ -39,7 +38,6 @@ MM_WORKER void mm_soft_begin_visit(const struct mm_soft_engine *nic, struct mm_s
     const uint32_t fetched = visit->cursor.fetched;
     const uint32_t rung = mm_soft_blocks_rung(visit->doorbell, fetched);
     const uint32_t record = mm_load_relaxed32(&nic->records[visit->slot], MM_SCOPE_SYSTEM);
-    visit->rc_peer = (int)((uint32_t)visit->queue / (uint32_t)nic->channels);
     const uint32_t recorded = (uint16_t)(mm_swap32(record) - fetched);
     visit->sound =
         mm_soft_split(visit->doorbell).number == MM_SOFT_FIRST_QUEUE + (uint32_t)visit->queue &&
@@ -119,7 +117,7 @@ MM_WORKER uint32_t mm_soft_fetch(const struct mm_soft_engine *nic, struct mm_sof
 
     const uint32_t block = MM_MIN(lane, lanes - 1);
     const struct mm_soft_request request =
-        mm_soft_load(nic, view.send, visit->rc_peer, fetched + block);
+        mm_soft_load(nic, view.send, mm_soft_rc_peer(nic, queue), fetched + block);
     const uint32_t length = mm_wqe_blocks(mm_soft_split(request.control.low).segments);
     uint32_t blocks;
     const uint32_t starts =

@@ -144,7 +144,7 @@ static enum mm_status soft_open(const struct mm_nic_config *config, struct mm_ni
         .peer_scope = MM_SCOPE_DEVICE,
         .rank = config->peers->rank,
         .ranks = config->peers->ranks,
-        .channels = settings->channels,
+        .inverse_channels = mm_soft_inverse(settings->channels),
         .dc = dc,
         .chaos = settings->chaos,
         .chaos_seed = mm_hash(settings->chaos_seed, (uint64_t)config->peers->rank),
