@@ -87,7 +87,13 @@ MM_WORKER void mm_raise(const struct mm_watch *watch, enum mm_cause cause, struc
     fault->path = path;
     fault->detail = detail;
     /* Orders the record before its cause, for the host. */
+#ifdef __CUDACC__
+    /* The same release, but with an address that every wait need not keep in registers. */
+    mm_fence(MM_SCOPE_SYSTEM);
+    *(volatile uint32_t *)&fault->cause = cause;
+#else
     mm_store_release32(&fault->cause, cause, MM_SCOPE_SYSTEM);
+#endif
 }
 
 /* The state of one wait. Start it at zero. */
