@@ -1,9 +1,11 @@
 #include "app/micro/clock_fit.h"
 
+#include "app/inputs/text.h"
 #include "app/system.h"
 #include "micro/columns.h"
 #include "micro/fit.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,9 +47,14 @@ static bool add_point(json_t *series, const json_t *row, const char *figure)
         return false;
     json_t *which = json_pack("{ss ss sb ss}", "experiment", "issue", "device", "cuda", "verified",
                               true, "figure", figure);
-    for (size_t i = 0; i < MM_LENGTH(case_keys); i++)
-        if (json_object_get(row, case_keys[i]))
-            json_object_set(which, case_keys[i], json_object_get(row, case_keys[i]));
+    for (size_t i = 0; i < MM_LENGTH(case_keys); i++) {
+        json_t *value = json_object_get(row, case_keys[i]);
+        int whole;
+        if (json_is_number(value) && mm_whole_number(json_number_value(value), 0, INT_MAX, &whole))
+            json_object_set_new(which, case_keys[i], json_integer(whole));
+        else if (value)
+            json_object_set(which, case_keys[i], value);
+    }
     size_t at = 0;
     while (at < json_array_size(series) &&
            !json_equal(json_object_get(json_array_get(series, at), "case"), which))
@@ -62,13 +69,8 @@ static bool add_point(json_t *series, const json_t *row, const char *figure)
 
 static enum mm_status read_run(const char *path, json_t *series)
 {
-    json_error_t error;
-    json_t *document = json_load_file(path, 0, &error), *row;
-    if (!document)
-        return mm_fail(
-            MM_BAD_INPUT,
-            "'%s' cannot be read as JSON (%s); give files saved by minimoe micro issue -J", path,
-            error.text);
+    json_t *document, *row;
+    MM_TRY(mm_json_read(path, &document));
     bool any = false;
     size_t index;
     json_array_foreach (json_object_get(document, "results"), index, row) {

@@ -197,7 +197,7 @@ class ClockFit(Micro):
         for pattern, words in [
             ("5% apart", (f"{first},{self.saved_run(1975)}",)),
             ("no verified result", (f"{first},{self.saved_run(900, verified=False)}",)),
-            ("cannot be read as JSON", (f"{first},{broken}",)),
+            ("broken.json, line 1", (f"{first},{broken}",)),
             ("both name", (f"{first},{self.saved_run(900)}", "-J", first)),
         ]:
             self.assert_fails(micro("issue", "--fit", *words), 2, pattern)
