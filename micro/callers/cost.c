@@ -19,10 +19,9 @@ enum mm_status mm_cost_report(struct mm_lab *lab, const struct mm_cost *cost, co
 }
 
 static enum mm_status time_runs(const struct mm_lab *lab, enum mm_status (*enqueue)(void *),
-                                void *context, struct mm_timer *timer, double *us)
+                                void *context, int warmup, struct mm_timer *timer, double *us)
 {
-    const int warmup = mm_lab_choose(lab, lab->options->warmup, 100, 30, 0),
-              iters = timer->count - 1;
+    const int iters = timer->count - 1;
     for (int i = -warmup; i < iters; i++) {
         MM_TRY(i >= 0 ? mm_timer_mark(timer, i, lab->me.stream) : MM_OK);
         MM_TRY(enqueue(context));
@@ -35,15 +34,16 @@ static enum mm_status time_runs(const struct mm_lab *lab, enum mm_status (*enque
 }
 
 enum mm_status mm_cost_time(const struct mm_lab *lab, enum mm_status (*enqueue)(void *),
-                            void *context, struct mm_summary *us)
+                            void *context, int warmup, int iters, struct mm_summary *us)
 {
-    const int iters = mm_lab_choose(lab, lab->options->iters, 30, 10, 1);
+    warmup = lab->options->warmup >= 0 ? lab->options->warmup : warmup;
+    iters = lab->options->iters > 0 ? lab->options->iters : iters;
     struct mm_timer timer = {0};
     double *samples;
     MM_TRY(mm_cpu_alloc((size_t)iters * sizeof *samples, (void **)&samples));
     enum mm_status status = mm_timer_create(lab->me.device, iters + 1, &timer);
     if (status == MM_OK)
-        status = time_runs(lab, enqueue, context, &timer, samples);
+        status = time_runs(lab, enqueue, context, warmup, &timer, samples);
     *us = mm_summarize(samples, (size_t)iters);
     mm_timer_destroy(&timer);
     free(samples);

@@ -22,8 +22,8 @@ enum mm_status mm_cost_report(struct mm_lab *lab, const struct mm_cost *cost, co
 enum mm_status mm_cost_of_synthetic_caller(struct mm_lab *lab, int caller);
 enum mm_status mm_cost_of_expert_gemm(struct mm_lab *lab);
 
-/* Runs `enqueue` in the rank's stream, first to warm up, and times each later run. */
+/* Runs `enqueue` in the rank's stream, and times each run. The user's counts beat these two. */
 enum mm_status mm_cost_time(const struct mm_lab *lab, enum mm_status (*enqueue)(void *),
-                            void *context, struct mm_summary *us);
+                            void *context, int warmup, int iters, struct mm_summary *us);
 
 #endif

@@ -136,8 +136,9 @@ static enum mm_status time_layer(struct gemm *gemm, struct mm_cost *cost)
                           sizeof gemm->experts));
     MM_TRY(mm_device_copy(device, minimoe_topk_weights(gemm->layer), gemm->shares,
                           sizeof gemm->shares));
-    mm_sleep_ns(200000000); /* so that each arm meets the power limit from the same state */
-    MM_TRY(mm_cost_time(gemm->lab, forward, gemm, &cost->us));
+    /* A rest and few launches keep every arm clear of the power limit. */
+    mm_sleep_ns(200000000);
+    MM_TRY(mm_cost_time(gemm->lab, forward, gemm, 2, 10, &cost->us));
     TRY_LAYER(minimoe_wait(gemm->layer, gemm->lab->me.stream));
     MM_TRY(check(gemm));
     MM_TRY(read_resources(gemm, cost));

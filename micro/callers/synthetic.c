@@ -145,7 +145,8 @@ static enum mm_status time_arm(struct arm *arm, struct mm_cost *cost)
     /* The count of blocks that are done follows the output. */
     MM_TRY(mm_stream_fill(lab->me.device, lab->me.stream, series->call.output, 0,
                           (threads + 1) * sizeof(float)));
-    MM_TRY(mm_cost_time(lab, enqueue, arm, &cost->us));
+    const bool brief = lab->options->is_short;
+    MM_TRY(mm_cost_time(lab, enqueue, arm, brief ? 30 : 100, brief ? 10 : 30, &cost->us));
     MM_TRY(arm->call.messages > 0 ? mm_transport_status(lab->transport) : MM_OK);
     return check_output(series);
 }
