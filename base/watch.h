@@ -114,7 +114,11 @@ MM_WORKER uint64_t mm_grace_ns(enum mm_cause cause, struct mm_path path)
 {
     if (cause == MM_CAUSE_NO_PROGRESS)
         return 500000000;
-    return cause == MM_CAUSE_NO_SIGNAL && path.phase == MM_PHASE_COMBINE ? 250000000 : 0;
+    if (cause != MM_CAUSE_NO_SIGNAL)
+        return 0;
+    return path.phase == MM_PHASE_COMBINE    ? 250000000
+           : path.phase == MM_PHASE_DISPATCH ? 125000000
+                                             : 0;
 }
 
 /*

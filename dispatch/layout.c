@@ -104,12 +104,9 @@ static void plan_passes(const struct mm_layout_request *request, struct mm_work 
     const uint64_t wave_bytes = (uint64_t)work->wave_chunks * MM_CHUNK_TOKENS * work->token_bytes;
     const bool pays = request->fused && !mm_expands(work) &&
                       (wave_bytes >= PASSES_FROM_BYTES || request->waves > 0);
-    mm_layout_set_passes(work, request->placement, pays ? MM_MAX_PASSES : 1);
-}
-
-void mm_layout_set_passes(struct mm_work *work, const struct mm_placement *placement, uint32_t most)
-{
-    const uint32_t slots = (uint32_t)MM_MAX(placement->most_slots, 1);
+    /* A later pass's signal would hide the loss of an earlier one. */
+    const uint32_t most = pays && !request->transport.drops_a_signal ? MM_MAX_PASSES : 1;
+    const uint32_t slots = (uint32_t)MM_MAX(request->placement->most_slots, 1);
     work->pass_slots = (slots - 1) / most + 1;
     work->passes = MM_CEIL_DIV(slots, work->pass_slots);
 }

@@ -33,9 +33,6 @@ struct mm_layout_request {
 /* Fills the counts and window offsets of `work`. MM_BAD_INPUT past a limit. */
 enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm_work *work);
 
-void mm_layout_set_passes(struct mm_work *work, const struct mm_placement *placement,
-                          uint32_t most);
-
 /* Fits plans and tiles to `blocks` that take jobs `job_blocks` at a time. Needs no more room. */
 void mm_layout_share_jobs(struct mm_work *work, uint32_t block_rows, uint32_t blocks,
                           uint32_t job_blocks);

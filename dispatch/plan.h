@@ -137,7 +137,7 @@ MM_WORKER uint32_t mm_choose_slot_stride(const struct mm_work *work, uint32_t wa
         busiest = MM_MAX(busiest, count);
         idle += mm_count_bits(mm_ballot(exists && count == 0));
     }
-    const uint64_t stride = MM_ROUND_UP(mm_max_of_lanes(busiest), MM_PADDED_ROW_UNIT);
+    const uint64_t stride = MM_ROUND_UP((uint64_t)mm_max_of_lanes32(busiest), MM_PADDED_ROW_UNIT);
     const bool pays =
         idle <= work->slots / 4 && stride * work->slots <= mm_padded_rows_limit(rows, work->slots);
     return pays ? (uint32_t)stride : 0;

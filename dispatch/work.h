@@ -327,11 +327,8 @@ MM_ANYWHERE uint32_t mm_padded_rows_limit(uint32_t rows, uint32_t slots)
 
 MM_WORKER uint64_t mm_max_of_lanes(uint64_t value)
 {
-    for (int distance = MM_LANES / 2; distance > 0; distance /= 2) {
-        const uint64_t other = mm_from_lane64(value, mm_lane() ^ distance);
-        value = MM_MAX(value, other);
-    }
-    return value;
+    const uint32_t high = mm_max_of_lanes32((uint32_t)(value >> 32));
+    return (uint64_t)high << 32 | mm_max_of_lanes32(value >> 32 == high ? (uint32_t)value : 0);
 }
 
 MM_WORKER uint32_t mm_min_of_lanes32(uint32_t value)

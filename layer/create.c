@@ -164,9 +164,6 @@ static enum mm_status share_out_sms(minimoe_layer *layer)
 static enum mm_status open_kernels(minimoe_layer *layer)
 {
     layer->engine.work.window = mm_transport_link(layer->engine.transport)->window;
-    if (mm_transport_link(layer->engine.transport)->injection.kind == MM_INJECT_DROP)
-        mm_layout_set_passes(&layer->engine.work, &layer->config.placement,
-                             1); /* or a later pass's signal could hide the loss */
     if (layer->config.device.kind == MM_DEVICE_CUDA)
         MM_TRY(share_out_sms(layer));
     MM_TRY(layer->config.steps->open(&layer->engine));

@@ -92,7 +92,10 @@ typedef struct {
     minimoe_dtype dispatch_dtype; /* of tokens on their way; results return as bfloat16 */
 } minimoe_config;
 
-/* How ranks find each other. Callbacks return 0 or a minimoe_status, and outlive the layer. */
+/*
+ * How ranks find each other. Callbacks return 0 or a minimoe_status, and outlive the layer. A rank
+ * whose layer has failed calls them no more, so they need a deadline or an abort of their own.
+ */
 typedef struct {
     size_t size;
     int rank, ranks;

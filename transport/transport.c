@@ -32,7 +32,8 @@ enum mm_status mm_transport_needs(const struct mm_transport_config *config, int 
     MM_TRY(mm_settings_parse(config, ranks, &settings));
     *needs = (struct mm_transport_needs){.channels = settings.channels,
                                          .by_exchange = settings.kind == MM_LINK_COLLECTIVE,
-                                         .by_copy = !mm_has_queues(settings.kind)};
+                                         .by_copy = !mm_has_queues(settings.kind),
+                                         .drops_a_signal = settings.inject == MM_INJECT_DROP};
     if (needs->by_exchange)
         return mm_collective_bytes(config, ranks, &needs->bytes);
     if (ranks > 1 && mm_has_queues(settings.kind))

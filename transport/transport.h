@@ -38,9 +38,10 @@ struct mm_transport_config {
 /* What follows from the config alone. */
 struct mm_transport_needs {
     int channels;
-    bool by_exchange; /* nothing moves until mm_transport_exchange */
-    bool by_copy;     /* every put is a copy by the worker, so that small puts spread best */
-    uint64_t bytes;   /* queues, rings and staging, the window aside */
+    bool by_exchange;    /* nothing moves until mm_transport_exchange */
+    bool by_copy;        /* every put is a copy by the worker, so that small puts spread best */
+    bool drops_a_signal; /* on some rank, to show that this is caught */
+    uint64_t bytes;      /* queues, rings and staging, the window aside */
 };
 
 /* Checks the name and settings (MM_BAD_INPUT). Touches no device. */

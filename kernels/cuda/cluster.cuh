@@ -21,11 +21,11 @@ template <typename T> MM_WORKER T *in_block(uint32_t place, T *shared)
     return (T *)__cluster_map_shared_rank(shared, place);
 }
 
-/* Tells the first `blocks` blocks that the warp has finished reading. It publishes no writes. */
-MM_WORKER void barrier_arrive_in_blocks(uint64_t *barrier, uint32_t blocks)
+/* Tells both blocks that the warp has finished reading. It publishes no writes. */
+MM_WORKER void barrier_arrive_in_cluster(uint64_t *barrier)
 {
     __syncwarp();
-    if ((uint32_t)mm_lane() < blocks)
+    if ((uint32_t)mm_lane() < cluster_blocks())
         asm volatile(
             "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
             "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(shared_address(barrier)),
@@ -33,13 +33,20 @@ MM_WORKER void barrier_arrive_in_blocks(uint64_t *barrier, uint32_t blocks)
             : "memory");
 }
 
-/* Orders all that the warp wrote or acquired before the threads of both blocks that then wait. */
-MM_WORKER void barrier_publish(uint64_t *barrier)
+/* Orders all that the warp did or acquired before the threads of those blocks that then wait. */
+MM_WORKER void barrier_publish(uint64_t *barrier, uint32_t blocks)
 {
+    if (cluster_blocks() == 1) {
+        barrier_arrive_as_warp(barrier);
+        return;
+    }
     __syncwarp();
-    if (cluster_blocks() > 1)
-        asm volatile("fence.acq_rel.cluster;" ::: "memory");
-    barrier_arrive_in_blocks(barrier, cluster_blocks());
+    if ((uint32_t)mm_lane() < blocks)
+        asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
+                     "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [there]; }" ::"r"(
+                         shared_address(barrier)),
+                     "r"(mm_lane())
+                     : "memory");
 }
 
 MM_WORKER void barrier_wait_for_published(uint64_t *barrier, uint32_t parity)
@@ -76,12 +83,12 @@ template <typename T> MM_WORKER T *in_block(uint32_t, T *shared)
     return shared;
 }
 
-MM_WORKER void barrier_arrive_in_blocks(uint64_t *barrier, uint32_t)
+MM_WORKER void barrier_arrive_in_cluster(uint64_t *barrier)
 {
     barrier_arrive_as_warp(barrier);
 }
 
-MM_WORKER void barrier_publish(uint64_t *barrier)
+MM_WORKER void barrier_publish(uint64_t *barrier, uint32_t)
 {
     barrier_arrive_as_warp(barrier);
 }

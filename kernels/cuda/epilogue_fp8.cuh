@@ -49,7 +49,7 @@ MM_WORKER void share_peaks(struct order *order, uint32_t warp, uint32_t largest[
         order->peaks[mine + 8] = largest[1];
     }
     /* Orders each warp's peaks before their use by the one with the other half of its rows. */
-    asm volatile("bar.sync %0, 64;" ::"r"(1 + warp % 4) : "memory");
+    asm volatile("bar.sync %0, 64;" ::"r"(FIRST_PEAK_BARRIER + warp % 4) : "memory");
     largest[0] = max(largest[0], order->peaks[mine ^ ROW_UNIT]);
     largest[1] = max(largest[1], order->peaks[(mine ^ ROW_UNIT) + 8]);
 }

@@ -6,6 +6,8 @@
 #include "kernels/cuda/fused.cuh"
 #include "transport/launch.h"
 
+enum { MOST_GPCS = 8 };
+
 static const void *kernel_for(const struct mm_engine *engine)
 {
     const enum mm_link_kind kind = mm_transport_link(engine->transport)->kind;
@@ -26,8 +28,10 @@ static enum mm_status choose_pairs(struct mm_engine *engine)
 {
     struct mm_work *work = &engine->work;
     const struct mm_transport_place place = mm_transport_place(engine->transport);
+    /* Other ranks' split kernels may leave this one no two SMs in the same part of the GPU. */
+    const bool finds_room = engine->fused || place.gpu_ranks == 1 || engine->blocks > MOST_GPCS;
     int paired_blocks = 0;
-    if (PAIRS_FROM_ROWS > 0 && work->expected_rows > PAIRS_FROM_ROWS &&
+    if (PAIRS_FROM_ROWS > 0 && finds_room && work->expected_rows > PAIRS_FROM_ROWS &&
         work->comm_blocks % 2 == 0) {
         const struct mm_launch launch = {kernel_for(engine),      2,    BLOCK_THREADS,
                                          sizeof(struct pipeline), NULL, true};

@@ -13,6 +13,26 @@ enum { MATH_REGISTERS = 208, LOADER_REGISTERS = 40, SERVICE_REGISTERS = 56 };
 
 enum { HALF_LINES = MM_BLOCK_LINES / 2 };
 
+/* In turns, the other warpgroup starts once the first slice is done, and so multiplies while this
+ * one scales. */
+template <bool IN_TURNS>
+MM_WORKER void start_partial(float partial[ACCUMULATORS], uint64_t tokens, uint64_t weights,
+                             uint32_t warp)
+{
+    if (IN_TURNS)
+        take_turn(warp);
+    wgmma_begin();
+    MM_UNROLL
+    for (uint32_t slice = 0; slice < 4; slice++) {
+        wgmma<HALF_LINES, VALUE_BYTES>(partial, tokens + 2 * slice, weights + 2 * slice, slice);
+        if (slice == 0 || slice == 3)
+            wgmma_commit();
+    }
+    wgmma_wait<1>();
+    if (IN_TURNS)
+        pass_turn(warp);
+}
+
 MM_WORKER void add_partial(float sums[ACCUMULATORS], float partial[ACCUMULATORS],
                            const float factors[2][2])
 {
@@ -48,12 +68,7 @@ MM_WORKER void multiply_halves(struct pipeline *pipe, struct ring_place *place, 
             const uint64_t weights =
                 wgmma_descriptor(stage->weights + half * HALF_LINES * MM_LINE_BYTES);
             float partial[ACCUMULATORS];
-            wgmma_begin();
-            MM_UNROLL
-            for (uint32_t slice = 0; slice < 4; slice++)
-                wgmma<HALF_LINES, VALUE_BYTES>(partial, tokens + 2 * slice, weights + 2 * slice,
-                                               slice);
-            wgmma_commit();
+            start_partial<HALVES == 2>(partial, tokens, weights, warp);
             const float2 runs = *(const float2 *)&scales->weights.of_run[2 * half];
             const float upper = scales->tokens[row], lower = scales->tokens[row + 8];
             float factors[2][2] = {{runs.x * upper, runs.x * lower},

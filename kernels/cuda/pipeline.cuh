@@ -14,6 +14,8 @@ enum {
     MATH_WARPS = 8,
     LOADER_THREADS = WARPGROUP_THREADS,
     ORDERS = 4,
+    FIRST_PEAK_BARRIER = 1, /* __syncthreads has number 0 */
+    FIRST_TURN_BARRIER = FIRST_PEAK_BARRIER + MATH_WARPS / 2,
     ACCUMULATORS = TILE_ROWS / 2, /* of a thread, for half of its weights */
     SCALED = VALUE_BYTES == 1,
     SCALED_ROWS = SCALED ? TILE_ROWS : 1,
@@ -51,10 +53,24 @@ struct pipeline {
     uint64_t nearly_loaded;
 };
 
+/* The two math warpgroups can take turns, on named barriers of their own. */
+MM_WORKER void take_turn(uint32_t warp)
+{
+    asm volatile("bar.sync %0, %1;" ::"r"(FIRST_TURN_BARRIER + warp / 4), "n"(MATH_WARPS * MM_LANES)
+                 : "memory");
+}
+
+MM_WORKER void pass_turn(uint32_t warp)
+{
+    asm volatile("bar.arrive %0, %1;" ::"r"(FIRST_TURN_BARRIER + 1 - warp / 4),
+                 "n"(MATH_WARPS * MM_LANES)
+                 : "memory");
+}
+
 /* A pair's loaders fill each other's stages, so both hear of it. */
 MM_WORKER void release_stage(struct pipeline *pipe, struct ring_place place)
 {
-    barrier_arrive_in_blocks(&pipe->stage_empty[place.slot], cluster_blocks());
+    barrier_arrive_in_cluster(&pipe->stage_empty[place.slot]);
 }
 
 #endif

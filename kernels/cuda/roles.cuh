@@ -115,6 +115,8 @@ MM_WORKER void run_loader(struct pipeline *pipe, uint32_t warp)
 MM_WORKER void run_math(struct pipeline *pipe, uint32_t warp)
 {
     struct ring_place place = {0, 0}, stage = {0, 0};
+    if (SCALED && warp >= MATH_WARPS / 2)
+        pass_turn(warp);
     for (struct order *order; (order = await_order(pipe, place)); ring_advance(&place, ORDERS)) {
         float sums[2][ACCUMULATORS];
         const uint32_t rows = uniform(order->job.rows);
@@ -125,6 +127,8 @@ MM_WORKER void run_math(struct pipeline *pipe, uint32_t warp)
             store_tile<MM_DOWN>(order, rows, warp, sums);
         barrier_arrive_as_warp(&pipe->order_computed[place.slot]);
     }
+    if (SCALED && warp < MATH_WARPS / 2)
+        take_turn(warp);
 }
 
 /* Takes the fence that publishes a tile, which lasts as long as its stores, off the math warps. */
@@ -138,7 +142,7 @@ MM_WORKER void run_reporter(struct pipeline *pipe, const struct mm_work *work)
         if (mm_lane() == 0)
             mm_finish_job(work, &order->job);
         mm_stamp_span(work, order->job.projection == MM_UP ? MM_GEMM_UP : MM_GEMM_DOWN, began);
-        barrier_arrive_in_blocks(&pipe->order_free[place.slot], 1);
+        barrier_publish(&pipe->order_free[place.slot], 1);
     }
 }
 

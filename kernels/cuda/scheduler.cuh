@@ -96,7 +96,7 @@ MM_WORKER void run_scheduler(struct pipeline *pipe, const struct mm_link *link,
     for (uint32_t given = 0;; given++) {
         struct order *order = &pipe->orders[place.slot];
         struct mm_job job;
-        barrier_wait(&pipe->order_free[place.slot], place.lap ^ 1);
+        barrier_wait_for_published(&pipe->order_free[place.slot], place.lap ^ 1);
         running = running && mm_next_job(link, work, &schedule, &job);
         if (running) {
             write_orders(work, weights, &job, order);
@@ -104,7 +104,7 @@ MM_WORKER void run_scheduler(struct pipeline *pipe, const struct mm_link *link,
         }
         if (!running && (uint32_t)mm_lane() < cluster_blocks())
             in_block(mm_lane(), order)->steps = 0;
-        barrier_publish(&pipe->order_ready[place.slot]);
+        barrier_publish(&pipe->order_ready[place.slot], cluster_blocks());
         if (!running)
             return;
         ring_advance(&place, ORDERS);

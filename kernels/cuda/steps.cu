@@ -86,7 +86,7 @@ static enum mm_status route(const struct mm_engine *engine, const struct mm_weig
     if (by_model && work->tokens > 0) {
         const uint32_t across = MM_CEIL_DIV(work->experts, LOGIT_EXPERTS);
         const uint32_t large_blocks = MM_CEIL_DIV(work->tokens, MANY_TOKENS) * across;
-        if (large_blocks >= (uint32_t)engine->blocks)
+        if (2 * large_blocks >= (uint32_t)engine->blocks)
             router_logits<MANY_TOKENS>
                 <<<large_blocks, LOGIT_WARPS * MM_LANES, 0, (cudaStream_t)stream>>>(
                     *work, weights->router);

@@ -39,8 +39,12 @@ class Explained(Case):
         pairs = result["slowest_pair"]
         ends = {leg: pair and (pair["from"], pair["to"]) for leg, pair in pairs.items()}
         self.assertEqual(ends["combine"], (0, 2))
-        self.assertIn(ends["dispatch"], ((2, 0), None))  # tokens may arrive with their counts
         self.assertRegex(outcome.stdout, r"# +last results: from rank 0 \(.+\) to rank 2 \(.+\)")
+
+    def test_a_late_rank_is_named_as_the_last_to_send(self) -> None:
+        late = ("--ranks", 3, "--delay-rank", 1, "--delay-us", 200000, "--checked-iters", 1)
+        (result,) = self.results(*TINY, *late, "--transport", "gda")
+        self.assertEqual(result["slowest_pair"]["dispatch"]["from"], 1)
 
     def test_one_rank_has_no_pair(self) -> None:
         (result,) = self.results(*TINY, "--ranks", 1, "--transport", "gda")

@@ -79,6 +79,11 @@ class Faults(Case):
         self.each(check, cases, at_once=4)
         self.results(*TINY)  # the device is still usable
 
+    def test_a_dropped_signal_is_caught_when_tokens_would_go_in_passes(self) -> None:
+        layout = ("--ranks", 4, "--ranks-per-node", 2, "--mode", "throughput", "--waves", 2)
+        outcome = run(*TINY, *layout, "--transport", "gda", "--inject", "drop", "-T", TIMEOUT_S)
+        self.assert_fails(outcome, 4, r"timed out .*\(peer 0, ")
+
     def test_a_rank_that_never_starts_its_call_is_named(self) -> None:
         def check(transport: str) -> None:
             options = ("--transport", transport, "--delay-rank", 2, "--delay-us", 1e8)
@@ -167,11 +172,11 @@ class Faults(Case):
         self.assert_fails(run(*shape), 3, r"need \d+\.\d+ GiB .* \d+\.\d+ GiB is available")
 
     def test_one_rank_short_of_address_space_ends_the_job(self) -> None:
-        limited = ["sh", "-c", 'ulimit -v 1100000 && exec "$@"', "sh"]
+        limited = ["sh", "-c", 'ulimit -v 2000000 && exec "$@"', "sh"]
         one_thread = {"OPENBLAS_NUM_THREADS": "1"}
         version = finish(start([*limited, harness.program, "--version"], one_thread))
         if harness.device != "cpu" or version.status != 0:
             self.skipTest("neither CUDA nor a sanitizer starts under ulimit -v")
-        words = command("--model", "olmoe-1b-7b")
+        words = command("--model", "olmoe-1b-7b", "--intermediate", 2560)
         outcome = finish(start([*launcher(1), *words, ":", "-n", 1, *limited, *words], one_thread))
         self.assert_fails(outcome, 3, r"rank 1 .* [\d.]+ GiB of address space .* [\d.]+ GiB is")

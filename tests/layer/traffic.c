@@ -173,6 +173,18 @@ static void many_rows_an_expert_give_the_same_bits_however_they_are_shared(void 
     }
 }
 
+static void split_kernels_with_few_sms_of_a_shared_gpu_do_not_pair(void **unused)
+{
+    (void)unused;
+    struct rig rig = rig_default(device, 2, 400);
+    rig.config.kernel = MINIMOE_KERNEL_SPLIT;
+    rig.config.sms = 6;
+    rig_fill(&rig);
+    expect_right(&rig);
+    assert_int_equal(rig_total(&rig, "paired_blocks"), 0);
+    rig_free(&rig);
+}
+
 int main(int argc, char **argv)
 {
     device = test_device(argc, argv);
@@ -182,6 +194,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(an_fp8_token_is_a_byte_a_channel_and_its_scales),
         cmocka_unit_test(copies_of_an_expert_share_its_tokens),
         cmocka_unit_test(a_caller_can_put_its_own_experts_between_the_halves),
+        cmocka_unit_test(split_kernels_with_few_sms_of_a_shared_gpu_do_not_pair),
         cmocka_unit_test(many_rows_an_expert_give_the_same_bits_however_they_are_shared),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
