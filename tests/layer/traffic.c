@@ -185,6 +185,35 @@ static void split_kernels_with_few_sms_of_a_shared_gpu_do_not_pair(void **unused
     rig_free(&rig);
 }
 
+/* With no poisoning, so that only the rows in use take memory on the CPU. */
+static enum mm_status run_unchecked_call(struct rig_rank *rank)
+{
+    MM_TRY(rig_upload(rank));
+    RIG_TRY(minimoe_forward(rank->layer, rank->weights, rank->tokens, MINIMOE_ROUTE_GIVEN,
+                            rank->stream));
+    return rig_download(rank);
+}
+
+static void results_land_past_4_gib_of_the_window(void **unused)
+{
+    (void)unused;
+    static const char *const transports[] = {"gda", "proxy", "p2p"};
+    for (size_t index = 0; index < MM_LENGTH(transports); index++) {
+        struct rig rig = rig_default(device, 2, 12);
+        rig.config.transport = transports[index];
+        rig.config.hidden = 16 << 10;
+        rig.config.top_k = 1;
+        rig.config.max_tokens = 48
+                                << 10; /* three runs of token rows, 4.5 GiB, precede the results */
+        rig.body = run_unchecked_call;
+        rig_fill(&rig);
+        expect_right(&rig);
+        assert_true(rig_total(&rig, "buffer_bytes") > 12LL << 30);
+        assert_true(index == 2 || rig_total(&rig, "combine_wire_bytes") > 0);
+        rig_free(&rig);
+    }
+}
+
 int main(int argc, char **argv)
 {
     device = test_device(argc, argv);
@@ -195,6 +224,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(copies_of_an_expert_share_its_tokens),
         cmocka_unit_test(a_caller_can_put_its_own_experts_between_the_halves),
         cmocka_unit_test(split_kernels_with_few_sms_of_a_shared_gpu_do_not_pair),
+        cmocka_unit_test(results_land_past_4_gib_of_the_window),
         cmocka_unit_test(many_rows_an_expert_give_the_same_bits_however_they_are_shared),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
