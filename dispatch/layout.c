@@ -129,7 +129,7 @@ enum mm_status mm_layout_plan(const struct mm_layout_request *request, struct mm
     const struct mm_model *model = request->model;
     const uint32_t max_tokens = (uint32_t)MM_MAX(request->max_tokens, 1);
     const uint32_t chunks = MM_CEIL_DIV(max_tokens, MM_CHUNK_TOKENS);
-    const uint32_t wave_chunks = (uint32_t)MM_CEIL_DIV(chunks, choose_waves(request));
+    const uint32_t wave_chunks = (uint32_t)((chunks - 1) / choose_waves(request)) + 1;
     const uint32_t waves = MM_CEIL_DIV(chunks, wave_chunks);
     const uint32_t entries = MM_MIN(max_tokens, MM_CHUNK_TOKENS) *
                              (uint32_t)MM_MIN(model->top_k, request->placement->most_slots);

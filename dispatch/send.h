@@ -180,6 +180,7 @@ MM_WORKER bool mm_send_own_pass(enum mm_link_kind kind, const struct mm_link *li
 {
     const uint32_t others = MM_MAX(work->ranks - 1, 1U),
                    first = task / others * work->packet_tokens;
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a job has at least one rank */
     const uint32_t peer = (work->rank + 1 + task % others) % work->ranks;
     uint32_t passes[MM_LANE_TOKENS];
     for (uint32_t held = 0; held < MM_LANE_TOKENS; held++) {
