@@ -2,6 +2,15 @@ add_library(mm_test_rig STATIC rig.c)
 target_link_libraries(mm_test_rig PUBLIC minimoe_layer mm_reference mm_test_support)
 
 mm_add_test(layer_random_jobs GPU SOURCES random_jobs.c LIBRARIES mm_test_rig LABELS transport)
+# A job takes 3 times as long under ASan, and more than 15 times under TSan.
+set(seeds 200)
+if(MINIMOE_SANITIZE MATCHES thread)
+    set(seeds 12)
+elseif(MINIMOE_SANITIZE)
+    set(seeds 50)
+endif()
+target_compile_definitions(layer_random_jobs PRIVATE DEFAULT_SEEDS=${seeds})
+
 mm_add_test(layer_pitfalls GPU SOURCES pitfalls.c LIBRARIES mm_test_rig)
 mm_add_test(layer_traffic GPU SOURCES traffic.c LIBRARIES mm_test_rig)
 mm_add_test(layer_tracing GPU SOURCES tracing.c LIBRARIES mm_test_rig)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 static struct mm_device device;
-static long first_seed = 0, seeds = 200;
+static long first_seed = 0, seeds = DEFAULT_SEEDS;
 
 static int pick(uint64_t *state, int least, int most)
 {
