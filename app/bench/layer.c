@@ -59,12 +59,18 @@ static json_t *against_floor(const struct mm_bench *bench, const struct mm_shape
                      "over_floor", mm_bench_figure(us / least_us));
 }
 
-static double pytorch_us(const struct mm_bench *bench, const struct mm_shape *shape, int tokens)
+static double pytorch_us(struct mm_bench *bench, const struct mm_shape *shape, int tokens)
 {
-    return mm_bench_us(
+    const double us = mm_bench_us(
         mm_bench_find(json_object_get(bench->pytorch, "rows"),
                       json_pack("{ss si so sb}", "shape", shape->name, "tokens", tokens, "routing",
                                 mm_json_text(bench->options.routing), "verified", true)));
+    if (bench->pytorch && !(us > 0))
+        mm_report_warn(&bench->report,
+                       "PyTorch has no verified time for %s at %d tokens with this routing; run "
+                       "scripts/bench with these options",
+                       shape->name, tokens);
+    return us;
 }
 
 enum mm_status mm_layer_table_report(struct mm_bench *bench, const struct mm_shape *shape)

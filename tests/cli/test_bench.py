@@ -36,6 +36,7 @@ class Bench(Case):
 
         layer, communication = report["rows"][:3], report["rows"][3:]
         self.assertEqual([row["pytorch_us"] for row in layer], [None, None, 7])
+        self.assertEqual(outcome.stderr.count("PyTorch has no verified time"), 2)
         for row in layer:
             for dtype, value_bytes in (("bf16", 2), ("fp8", 1)):
                 if harness.device == "cuda" and row[dtype]["us"] is None:
