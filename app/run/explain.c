@@ -119,12 +119,6 @@ static void add_to_timeline(struct mm_run *run, const json_t *calls, int size,
     snprintf(title, sizeof title, "%" PRIu64 " tokens, %s", mm_plan_all_tokens(&run->plan, size),
              variant->name);
     mm_trace_file_add(&run->timeline, title, calls);
-    for (size_t rank = 0; rank < json_array_size(calls); rank++)
-        if (number(json_array_get(calls, rank), "spans_dropped") > 0)
-            mm_report_warn(&run->report,
-                           "the timeline of %s lacks spans for which there was no room; trace "
-                           "fewer tokens to see them all",
-                           title);
 }
 
 enum mm_status mm_explain(struct mm_runner *runner, struct mm_loop *loop, int size,
