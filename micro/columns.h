@@ -14,6 +14,12 @@
 #define MM_CHECK_COLUMN MM_PLAIN("verified", "check", 5)
 #define MM_TRANSPORT_COLUMNS MM_PLAIN("transport", "transport", 9), MM_PLAIN("nic", "nic", 6)
 #define MM_HARDWARE_COLUMN MM_PLAIN("published.hardware", "published_on", 12)
+/* What tells the cases of `issue` apart, measured or fitted. */
+#define MM_ISSUE_CASE_COLUMNS \
+    MM_BYTES_COLUMN, MM_TRANSPORT_COLUMNS, MM_PLAIN("path", "path", 9), \
+    MM_PLAIN("payload", "payload", 7), MM_PLAIN("ordering", "ordering", 19), \
+    MM_PLAIN("queues", "queues", 6), MM_PLAIN("doorbell", "bell", 4), \
+    MM_PLAIN("connection", "conn", 4), {"delay_us", "delay", "us", 5, NULL, 0}
 // clang-format on
 
 #endif

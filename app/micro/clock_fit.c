@@ -21,15 +21,7 @@ static const char *const case_keys[] = {"transport", "nic",     "path",     "pay
 static const char *const figures[] = {"issue_us", "complete_us", "round_trip_us"};
 
 static const struct mm_column columns[] = {
-    MM_BYTES_COLUMN,
-    MM_TRANSPORT_COLUMNS,
-    MM_PLAIN("path", "path", 9),
-    MM_PLAIN("payload", "payload", 7),
-    MM_PLAIN("ordering", "ordering", 19),
-    MM_PLAIN("queues", "queues", 6),
-    MM_PLAIN("doorbell", "bell", 4),
-    MM_PLAIN("connection", "conn", 4),
-    {"delay_us", "delay", "us", 5, NULL, 0},
+    MM_ISSUE_CASE_COLUMNS,
     MM_PLAIN("figure", "figure", 13),
     {"cycles", "C", "cyc", 7, "%.0f", 1},
     MM_US("fixed_us", "B"),
