@@ -2,7 +2,7 @@
 #ifndef MM_BASE_LANES_H
 #define MM_BASE_LANES_H
 
-#include "base/portable.h"
+#include "base/atomics.h"
 
 #ifdef __CUDACC__
 
@@ -12,6 +12,15 @@ enum { MM_LANES = 32 };
 MM_WORKER int mm_lane(void)
 {
     return (int)(threadIdx.x % MM_LANES);
+}
+
+/* The same, and slower, but no register holds it between uses. */
+MM_WORKER int mm_lane_afresh(void)
+{
+    uint32_t lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    __builtin_assume(lane < MM_LANES);
+    return (int)lane;
 }
 
 /* Also orders each lane's earlier memory accesses before the other lanes' later ones. */
@@ -60,6 +69,11 @@ MM_WORKER uint32_t mm_sum_through_lane(uint32_t value)
 enum { MM_LANES = 1 };
 
 MM_WORKER int mm_lane(void)
+{
+    return 0;
+}
+
+MM_WORKER int mm_lane_afresh(void)
 {
     return 0;
 }
@@ -115,7 +129,49 @@ MM_WORKER uint64_t mm_from_lane64(uint64_t value, int lane)
 /* How many lanes below this one are in `lanes`. */
 MM_WORKER int mm_lanes_below(uint32_t lanes)
 {
-    return mm_count_bits(lanes & ((1U << mm_lane()) - 1));
+    return mm_count_bits(lanes & ((1U << mm_lane_afresh()) - 1));
+}
+
+/*
+ * Who takes a step, as a constant: a worker's lanes as one, or each by itself. Lanes that wait as
+ * one leave a loop by a vote. The compiler then knows that the warp is whole, and keeps what its
+ * lanes have in common out of their registers.
+ */
+enum mm_party { MM_TOGETHER, MM_ALONE };
+
+MM_WORKER uint32_t mm_party_lane(enum mm_party party)
+{
+    return party == MM_TOGETHER ? (uint32_t)mm_lane_afresh() : 0;
+}
+
+MM_WORKER uint32_t mm_party_ballot(enum mm_party party, bool vote)
+{
+    return party == MM_TOGETHER ? mm_ballot(vote) : vote;
+}
+
+MM_WORKER bool mm_party_agrees(enum mm_party party, bool vote)
+{
+    return mm_party_ballot(party, !vote) == 0;
+}
+
+MM_WORKER void mm_party_sync(enum mm_party party)
+{
+    if (party == MM_TOGETHER)
+        mm_sync_lanes();
+}
+
+MM_WORKER uint64_t mm_party_first(enum mm_party party, uint64_t value)
+{
+    return party == MM_TOGETHER ? mm_from_lane64(value, 0) : value;
+}
+
+/* Adds once for the party, and gives all of it the old value. */
+MM_WORKER uint32_t mm_party_add(enum mm_party party, uint32_t *word, uint32_t step)
+{
+    uint32_t old = 0;
+    if (mm_party_lane(party) == 0)
+        old = mm_add_relaxed32(word, step, MM_SCOPE_DEVICE);
+    return party == MM_TOGETHER ? mm_from_lane(old, 0) : old;
 }
 
 #endif

@@ -29,6 +29,18 @@
 #define MM_NO_UNROLL
 #endif
 
+/*
+ * Has all that follows from a 32- or 64-bit variable computed here. The compiler would otherwise do
+ * it before the loops around, and hold each result in registers throughout.
+ */
+#ifdef __CUDACC__
+#define MM_FROM_HERE32(variable) asm volatile("" : "+r"(variable))
+#define MM_FROM_HERE64(variable) asm volatile("" : "+l"(variable))
+#else
+#define MM_FROM_HERE32(variable) (void)(variable)
+#define MM_FROM_HERE64(variable) (void)(variable)
+#endif
+
 #define MM_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define MM_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MM_MAX(a, b) ((a) > (b) ? (a) : (b))

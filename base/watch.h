@@ -5,6 +5,7 @@
 #include "base/atomics.h"
 #include "base/clock.h"
 #include "base/device.h"
+#include "base/lanes.h"
 
 #include <sched.h>
 
@@ -87,13 +88,7 @@ MM_WORKER void mm_raise(const struct mm_watch *watch, enum mm_cause cause, struc
     fault->path = path;
     fault->detail = detail;
     /* Orders the record before its cause, for the host. */
-#ifdef __CUDACC__
-    /* The same release, but with an address that every wait need not keep in registers. */
-    mm_fence(MM_SCOPE_SYSTEM);
-    *(volatile uint32_t *)&fault->cause = cause;
-#else
     mm_store_release32(&fault->cause, cause, MM_SCOPE_SYSTEM);
-#endif
 }
 
 /* The state of one wait. Start it at zero. */
@@ -121,12 +116,12 @@ MM_WORKER uint64_t mm_grace_ns(enum mm_cause cause, struct mm_path path)
                                              : 0;
 }
 
-/*
- * Call after each poll that failed. False once the deadline has passed or the rank has stopped.
- * Any lane may call it alone.
- */
-MM_WORKER bool mm_keep_waiting(const struct mm_watch *watch, struct mm_wait *wait,
-                               enum mm_cause cause, struct mm_path path)
+MM_WORKER bool mm_host_has_raised(const struct mm_watch *watch)
+{
+    return mm_load_relaxed32(&watch->faults->of_host.cause, MM_SCOPE_SYSTEM) != MM_CAUSE_NONE;
+}
+
+MM_WORKER bool mm_may_wait(const struct mm_watch *watch, struct mm_wait *wait, uint64_t grace_ns)
 {
     wait->polls++;
 #ifndef __CUDACC__
@@ -140,13 +135,35 @@ MM_WORKER bool mm_keep_waiting(const struct mm_watch *watch, struct mm_wait *wai
         wait->began = now;
     const uint32_t waited = now - wait->began;
     if (waited >= MM_PATIENT_TICKS) {
-        if (mm_load_relaxed32(&watch->faults->of_host.cause, MM_SCOPE_SYSTEM) != MM_CAUSE_NONE)
-            mm_store_relaxed32(watch->stopped, 1, MM_SCOPE_DEVICE);
-        else if ((uint64_t)waited << MM_TICK_SHIFT > watch->timeout_ns + mm_grace_ns(cause, path))
-            mm_raise(watch, cause, path, 0);
+        if (waited > (uint32_t)((watch->timeout_ns + grace_ns) >> MM_TICK_SHIFT) ||
+            mm_host_has_raised(watch))
+            return false;
         mm_sleep_ns(50000);
     }
     return !mm_stopped(watch);
+}
+
+/* Call after each poll that failed. False once the deadline has passed or the rank has stopped. */
+MM_WORKER bool mm_keep_waiting_as(enum mm_party party, const struct mm_watch *watch,
+                                  struct mm_wait *wait, enum mm_cause cause, struct mm_path path)
+{
+    if (mm_party_agrees(party, mm_may_wait(watch, wait, mm_grace_ns(cause, path))))
+        return true;
+    /* The report comes last, on the way out of the caller's loop, where it costs no registers. */
+    if (mm_party_lane(party) == 0 && !mm_stopped(watch)) {
+        if (mm_host_has_raised(watch))
+            mm_store_relaxed32(watch->stopped, 1, MM_SCOPE_DEVICE);
+        else
+            mm_raise(watch, cause, path, 0);
+    }
+    mm_party_sync(party); /* so that every lane finds the rank stopped */
+    return false;
+}
+
+MM_WORKER bool mm_keep_waiting(const struct mm_watch *watch, struct mm_wait *wait,
+                               enum mm_cause cause, struct mm_path path)
+{
+    return mm_keep_waiting_as(MM_ALONE, watch, wait, cause, path);
 }
 
 #endif

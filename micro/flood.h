@@ -140,10 +140,10 @@ MM_WORKER void mm_flood_drain(enum mm_method method, struct mm_sender *sender,
         const struct mm_path path =
             mm_flood_path(flood, link->ranks, mm_flood_connection(flood, producer, visit));
         if (method == MM_BY_PROXY)
-            mm_proxy_complete(&link->proxy, mm_proxy_ring_of(&link->proxy, path), &link->watch,
-                              path);
+            mm_proxy_complete(MM_ALONE, &link->proxy, mm_proxy_ring_of(&link->proxy, path),
+                              &link->watch, path);
         else
-            mm_gda_complete(mm_gda_queue_of(&link->gda, path), &link->watch, path);
+            mm_gda_complete(MM_ALONE, mm_gda_queue_of(&link->gda, path), &link->watch, path);
     }
     mm_sync_lanes();
 }

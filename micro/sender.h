@@ -163,12 +163,14 @@ MM_WORKER bool mm_send_by_handover(const struct mm_sender *sender, struct mm_wri
     const struct mm_watch *watch = &sender->link->watch;
     const struct mm_style style = sender->style;
     const uint32_t blocks = mm_write_blocks(style.vector_segments, write.form, write.put.bytes);
-    const uint32_t first = mm_gda_reserve_as(MM_ALONE, sender->queue, blocks), end = first + blocks;
+    const uint32_t first = mm_party_add(MM_ALONE, &sender->queue->reserved, blocks),
+                   end = first + blocks;
     const bool rings = end % (batch * blocks) == 0;
     if (!mm_gda_await_room_as(MM_ALONE, sender->queue, end, watch, sender->path))
         return false;
     mm_sender_build(sender, style, sender->queue->send, first, write, rings);
-    return mm_gda_take_turn(sender->queue, style.route, first, end, rings, watch, sender->path);
+    return mm_gda_take_turn(MM_ALONE, sender->queue, style.route, first, end, rings, watch,
+                            sender->path);
 }
 
 MM_WORKER struct mm_segment mm_describe_write(const struct mm_sender *sender, struct mm_write write)

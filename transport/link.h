@@ -110,11 +110,13 @@ MM_WORKER bool mm_put_signal(enum mm_link_kind kind, const struct mm_link *link,
 MM_WORKER bool mm_flush(enum mm_link_kind kind, const struct mm_link *link, struct mm_path path)
 {
     bool running = !mm_stopped(&link->watch);
-    if (mm_has_queues(kind) && mm_lane() == 0 && !mm_direct_window(kind, link, path.peer))
-        running &= kind == MM_LINK_GDA
-                       ? mm_gda_complete(mm_gda_queue_of(&link->gda, path), &link->watch, path)
-                       : mm_proxy_complete(&link->proxy, mm_proxy_ring_of(&link->proxy, path),
-                                           &link->watch, path);
+    if (mm_has_queues(kind) && mm_all_lanes(!mm_direct_window(kind, link, path.peer)))
+        running &=
+            kind == MM_LINK_GDA
+                ? mm_gda_complete(MM_TOGETHER, mm_gda_queue_of(&link->gda, path), &link->watch,
+                                  path)
+                : mm_proxy_complete(MM_TOGETHER, &link->proxy, mm_proxy_ring_of(&link->proxy, path),
+                                    &link->watch, path);
     mm_sync_lanes(); /* orders the completion before every lane's reuse of the source */
     return mm_all_lanes(running);
 }
@@ -128,10 +130,11 @@ MM_WORKER bool mm_flush_all(enum mm_link_kind kind, const struct mm_link *link, 
     const struct mm_path any = {MM_NO_PEER, 0, MM_PHASE_FLUSH};
     bool running = !mm_stopped(&link->watch);
     MM_NO_UNROLL
-    for (int i = part + mm_lane() * parts; i < count; i += MM_LANES * parts)
-        running &= kind == MM_LINK_GDA ? mm_gda_complete(&link->gda.queues[i], &link->watch,
-                                                         mm_gda_path_of(&link->gda, i))
-                                       : mm_proxy_complete(&link->proxy, i, &link->watch, any);
+    for (int i = part + mm_lane_afresh() * parts; i < count; i += MM_LANES * parts)
+        running &= kind == MM_LINK_GDA
+                       ? mm_gda_complete(MM_ALONE, &link->gda.queues[i], &link->watch,
+                                         mm_gda_path_of(&link->gda, i))
+                       : mm_proxy_complete(MM_ALONE, &link->proxy, i, &link->watch, any);
     mm_sync_lanes(); /* orders each lane's completions before the others' reuse of the sources */
     return mm_all_lanes(running);
 }

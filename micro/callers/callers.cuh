@@ -29,16 +29,20 @@ template <int LIVE> MM_WORKER void multiply_add(const struct mm_call &call, floa
     }
 }
 
-template <int LIVE> MM_WORKER void stream(const struct mm_call &call, float (&values)[LIVE])
+/* Each block reads its own stretch of the input. */
+template <int LIVE>
+MM_WORKER void stream(const struct mm_call &call, uint32_t thread, float (&values)[LIVE])
 {
-    const uint32_t threads = gridDim.x * MM_CALLER_THREADS;
-    const float4 *next = (const float4 *)call.input + blockIdx.x * MM_CALLER_THREADS + threadIdx.x;
+    enum { A_STEP = MM_CALLER_LOADS * MM_CALLER_THREADS };
+    const float4 *next =
+        (const float4 *)call.input +
+        (thread / MM_CALLER_THREADS * call.steps * A_STEP + thread % MM_CALLER_THREADS);
     MM_NO_UNROLL
-    for (uint32_t step = 0; step < call.steps; step++) {
+    for (uint32_t step = 0; step < call.steps; step++, next += A_STEP) {
         float loaded[4 * MM_CALLER_LOADS];
         MM_UNROLL
-        for (int i = 0; i < MM_CALLER_LOADS; i++, next += threads)
-            ((float4 *)loaded)[i] = __ldcs(next);
+        for (int i = 0; i < MM_CALLER_LOADS; i++)
+            ((float4 *)loaded)[i] = __ldcs(next + i * MM_CALLER_THREADS);
         MM_UNROLL
         for (int i = 0; i < MM_MAX(LIVE, 4 * MM_CALLER_LOADS); i++)
             values[i % LIVE] =
@@ -58,7 +62,8 @@ static __global__ void caller(const __grid_constant__ struct mm_call call,
     for (int i = 0; i < LIVE; i++)
         values[i] = __ldcg(&call.input[i * threads + thread]);
 
-    if (sends(call))
+    const bool sender = sends(call);
+    if (sender)
         Library::send(call, handle);
     if (call.waits)
         __syncthreads();
@@ -66,13 +71,13 @@ static __global__ void caller(const __grid_constant__ struct mm_call call,
     if (CALLER == MM_CALLER_FMA)
         multiply_add(call, values);
     else
-        stream(call, values);
+        stream(call, thread, values);
     MM_UNROLL
     for (int i = 0; i < LIVE; i++)
         sum += values[i];
-    call.output[blockIdx.x * MM_CALLER_THREADS + threadIdx.x] = sum;
+    call.output[thread] = sum;
 
-    if (sends(call))
+    if (sender)
         Library::finish(call, handle);
 }
 

@@ -15,7 +15,7 @@ enum { MM_CALLER_THREADS = 256, MM_CALLER_LOADS = 4 /* of 16 bytes, in flight in
 #define MM_EACH_LIVE_COUNT(apply) apply(8) apply(32)
 
 struct mm_call {
-    const float *input; /* a thread's live values lie a grid apart, and so do its loads */
+    const float *input; /* a thread's live values lie a grid apart */
     float *output;      /* one for each thread */
     uint32_t steps;
     float scale;
@@ -26,6 +26,7 @@ struct mm_call {
     uint32_t inbox;
     int peer;
     bool waits;
+    uint32_t blocks; /* of the grid */
     uint32_t *blocks_done;
 };
 

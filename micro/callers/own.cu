@@ -29,13 +29,13 @@ template <enum mm_link_kind KIND> struct own_code {
     {
         uint32_t before = 0;
         /* Orders each block's puts before the last one's flush. */
-        if (mm_lane() == 0)
+        if (mm_lane_afresh() == 0)
             before = mm_add_acq_rel32(call.blocks_done, 1, MM_SCOPE_DEVICE);
         mm_sync_lanes();
-        if ((mm_from_lane(before, 0) + 1) % gridDim.x != 0)
+        if ((mm_from_lane(before, 0) + 1) % call.blocks != 0)
             return;
         mm_flush_all(KIND, &link, 0, 1);
-        if (mm_lane() == 0)
+        if (mm_lane_afresh() == 0)
             mm_link_leave(KIND, &link);
     }
 };

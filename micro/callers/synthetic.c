@@ -79,6 +79,7 @@ static enum mm_status fill_input(struct mm_device device, float *input)
 static float expected_output(const struct series *series, uint64_t thread)
 {
     const uint64_t threads = (uint64_t)series->blocks * MM_CALLER_THREADS;
+    const uint64_t block = thread / MM_CALLER_THREADS, in_block = thread % MM_CALLER_THREADS;
     const int live = series->live,
               width = series->caller == MM_CALLER_FMA ? live : MM_MAX(live, STEP_FLOATS);
     float values[MOST_LIVE] = {0}, sum = 0;
@@ -86,10 +87,11 @@ static float expected_output(const struct series *series, uint64_t thread)
         values[i] = input_at(i * threads + thread);
     for (uint64_t step = 0; step < series->call.steps; step++)
         for (int i = 0; i < width; i++) {
-            const uint64_t load = step * MM_CALLER_LOADS + i % STEP_FLOATS / 4;
+            const uint64_t load =
+                (block * series->call.steps + step) * MM_CALLER_LOADS + i % STEP_FLOATS / 4;
             const float factor = series->caller == MM_CALLER_FMA
                                      ? values[(i + 1) % live]
-                                     : input_at((load * threads + thread) * 4 + i % 4);
+                                     : input_at((load * MM_CALLER_THREADS + in_block) * 4 + i % 4);
             values[i % live] = fmaf(factor, SCALE, values[i % live]);
         }
     for (int i = 0; i < live; i++)
@@ -265,6 +267,7 @@ static enum mm_status sweep(struct series series, int sms)
         series.live = lives.values[i / densities.count];
         series.blocks_per_sm = densities.values[i % densities.count];
         series.blocks = series.blocks_per_sm * sms;
+        series.call.blocks = (uint32_t)series.blocks;
         series.call.blocks_done =
             (uint32_t *)series.call.output + (size_t)series.blocks * MM_CALLER_THREADS;
         series.call.steps = series.caller == MM_CALLER_FMA

@@ -1,5 +1,12 @@
 mm_add_test(micro_fits SOURCES test_fits.c LIBRARIES mm_micro m)
 
+# Each release of the compiler allots registers in its own way, and docs/micro.md gives this one's.
+if(CMAKE_CUDA_COMPILER_VERSION MATCHES "^13\\.0\\.")
+    add_test(NAME micro_registers
+             COMMAND ${CMAKE_COMMAND} -DNVCC=${CMAKE_CUDA_COMPILER} -DROOT=${PROJECT_SOURCE_DIR} -P
+                     ${CMAKE_CURRENT_SOURCE_DIR}/registers.cmake)
+endif()
+
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(Python3_FOUND)
     set(cli ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/tests/cli/main.py $<TARGET_FILE:minimoe>)

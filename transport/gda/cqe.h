@@ -60,8 +60,9 @@ MM_ANYWHERE uint32_t mm_cqe_owner(struct mm_completion_queue queue, uint32_t pos
 
 MM_ANYWHERE bool mm_cqe_arrived(struct mm_completion_queue queue, uint32_t position, uint64_t last)
 {
-    return mm_cqe_opcode(last) != MM_CQE_UNWRITTEN &&
-           (last >> 56 & 1) == mm_cqe_owner(queue, position);
+    const uint32_t final_byte = (uint32_t)(last >> 32) >> 24;
+    return (final_byte >> 4 != MM_CQE_UNWRITTEN) &
+           ((final_byte & 1) == mm_cqe_owner(queue, position));
 }
 
 /* The first block of the request that completed. */

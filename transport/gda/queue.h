@@ -54,41 +54,9 @@ MM_ANYWHERE uint64_t mm_mark_after(uint64_t completed, uint32_t position, uint64
     return mm_mark(index + (uint16_t)(mm_cqe_index(last) + 1 - index), position + 1);
 }
 
-/* Who takes a step, as a constant: a worker's lanes as one, as in the layer, or each by itself. */
-enum mm_party { MM_TOGETHER, MM_ALONE };
-
-MM_WORKER uint32_t mm_party_lane(enum mm_party party)
-{
-    return party == MM_TOGETHER ? (uint32_t)mm_lane() : 0;
-}
-
-MM_WORKER uint32_t mm_party_ballot(enum mm_party party, bool vote)
-{
-    return party == MM_TOGETHER ? mm_ballot(vote) : vote;
-}
-
-MM_WORKER bool mm_party_agrees(enum mm_party party, bool vote)
-{
-    return mm_party_ballot(party, !vote) == 0;
-}
-
-MM_WORKER uint64_t mm_party_first(enum mm_party party, uint64_t value)
-{
-    return party == MM_TOGETHER ? mm_from_lane64(value, 0) : value;
-}
-
-MM_WORKER uint32_t mm_gda_reserve_as(enum mm_party party, struct mm_gda_queue *queue,
-                                     uint32_t blocks)
-{
-    uint32_t first = 0;
-    if (mm_party_lane(party) == 0)
-        first = mm_add_relaxed32(&queue->reserved, blocks, MM_SCOPE_DEVICE);
-    return party == MM_TOGETHER ? mm_from_lane(first, 0) : first;
-}
-
 MM_WORKER uint32_t mm_gda_reserve(struct mm_gda_queue *queue, uint32_t blocks)
 {
-    return mm_gda_reserve_as(MM_TOGETHER, queue, blocks);
+    return mm_party_add(MM_TOGETHER, &queue->reserved, blocks);
 }
 
 /* Moves `completed` over the entries that have arrived, one a lane. False at an error. */
@@ -120,9 +88,12 @@ MM_WORKER bool mm_gda_await_room_as(enum mm_party party, struct mm_gda_queue *qu
             return true;
         /* Whoever is more than a lap behind leaves the completions to those ahead. */
         if (mm_party_agrees(party, spare >= -depth) &&
-            !mm_gda_reap(party, queue, mm_party_first(party, completed)))
+            !mm_party_agrees(party, mm_gda_reap(party, queue, mm_party_first(party, completed)))) {
             mm_raise(watch, MM_CAUSE_NIC_ERROR, path, 0);
-        if (!mm_party_agrees(party, mm_keep_waiting(watch, &wait, MM_CAUSE_NO_ROOM, path)))
+            mm_party_sync(party);
+            return false;
+        }
+        if (!mm_keep_waiting_as(party, watch, &wait, MM_CAUSE_NO_ROOM, path))
             return false;
     }
 }
@@ -157,28 +128,31 @@ MM_WORKER void mm_gda_ring(enum mm_ordering ordering, struct mm_gda_bell bell,
 
 /*
  * Takes the turn of the blocks from `first` to `end`, and passes it on. Unless it `rings`, they
- * join the next batch. For one lane.
+ * join the next batch.
  */
-MM_WORKER bool mm_gda_take_turn(struct mm_gda_queue *queue, struct mm_gda_route route,
-                                uint32_t first, uint32_t end, bool rings,
+MM_WORKER bool mm_gda_take_turn(enum mm_party party, struct mm_gda_queue *queue,
+                                struct mm_gda_route route, uint32_t first, uint32_t end, bool rings,
                                 const struct mm_watch *watch, struct mm_path path)
 {
-    /* A fence empties the L1 cache, so these are read while it waits for the requests. */
-    struct mm_gda_bell bell = mm_gda_bell_of(queue);
+    /* A fence empties the L1 cache, so what follows each is read while it waits. */
+    uint32_t *record = queue->record;
     uint64_t turn = mm_load_ahead64(&queue->published);
     /* Orders the payload and the requests, and the last turn's stores, before the record. */
     mm_order(route.scope);
-    for (struct mm_wait wait = {0, 0}; mm_mark_index(turn) != first;) {
-        if (!mm_keep_waiting(watch, &wait, MM_CAUSE_NO_PROGRESS, path))
+    for (struct mm_wait wait = {0, 0}; !mm_party_agrees(party, mm_mark_index(turn) == first);) {
+        if (!mm_keep_waiting_as(party, watch, &wait, MM_CAUSE_NO_PROGRESS, path))
             return false;
-        bell = mm_gda_bell_of(queue); /* rather than hold it in registers */
+        record = queue->record; /* rather than hold it in registers */
         turn = mm_load_acquire64(&queue->published, MM_SCOPE_DEVICE);
     }
-    if (rings)
-        mm_gda_ring(MM_FENCED_RECORD, bell, route, end);
-    /* Orders all this before the next batch's record and doorbell, so neither goes backwards. */
-    mm_order(route.scope);
-    mm_publish64(&queue->published, mm_mark(end, (uint32_t)turn + rings));
+    if (mm_party_lane(party) == 0) {
+        const struct mm_gda_bell bell = {record, queue->doorbell, queue->send.number};
+        if (rings)
+            mm_gda_ring(MM_FENCED_RECORD, bell, route, end);
+        /* Orders all this before the next batch's record and doorbell, so neither goes back. */
+        mm_order(route.scope);
+        mm_publish64(&queue->published, mm_mark(end, (uint32_t)turn + rings));
+    }
     return true;
 }
 
@@ -186,36 +160,42 @@ MM_WORKER bool mm_gda_publish(struct mm_gda_queue *queue, struct mm_gda_route ro
                               uint32_t end, const struct mm_watch *watch, struct mm_path path)
 {
     mm_sync_lanes(); /* so that the first lane's fence covers every lane's stores */
-    const bool rung =
-        mm_lane() != 0 || mm_gda_take_turn(queue, route, first, end, true, watch, path);
-    mm_sync_lanes();
-    return mm_all_lanes(rung);
+    if (!mm_gda_take_turn(MM_TOGETHER, queue, route, first, end, true, watch, path))
+        return false;
+    mm_sync_lanes(); /* orders the new mark before any lane's flush */
+    return true;
 }
 
-/* Waits for all that is published. Any lane may call it alone. */
-MM_WORKER bool mm_gda_complete(struct mm_gda_queue *queue, const struct mm_watch *watch,
-                               struct mm_path path)
+/* One look at whether all before the mark `goal` has completed. */
+MM_WORKER bool mm_gda_has_completed(struct mm_gda_queue *queue, uint64_t goal,
+                                    const struct mm_watch *watch, struct mm_path path)
+{
+    const struct mm_completion_queue completions = queue->completions;
+    const uint32_t position = (uint32_t)goal - 1;
+    /* The entry is overwritten only after this mark has passed it. */
+    const uint64_t completed = mm_load_acquire64(&queue->completed, MM_SCOPE_DEVICE);
+    if ((int32_t)((uint32_t)completed - position) > 0)
+        return true;
+    const uint64_t last = mm_cqe_load(completions, position);
+    if (!mm_cqe_arrived(completions, position, last))
+        return false;
+    if (mm_cqe_opcode(last) == MM_CQE_DONE)
+        return mm_compare_swap64(&queue->completed, completed, goal, MM_SCOPE_DEVICE) == completed;
+    mm_raise(watch, MM_CAUSE_NIC_ERROR, path, 0);
+    return false;
+}
+
+/* Waits for all that is published. The order that it gives is the first lane's. */
+MM_WORKER bool mm_gda_complete(enum mm_party party, struct mm_gda_queue *queue,
+                               const struct mm_watch *watch, struct mm_path path)
 {
     const uint64_t goal = mm_load_relaxed64(&queue->published, MM_SCOPE_DEVICE);
-    const uint32_t position = (uint32_t)goal - 1;
     struct mm_wait wait = {0, 0};
-    do {
-        const struct mm_completion_queue completions = queue->completions;
-        /* The entry is overwritten only after this mark has passed it. */
-        const uint64_t completed = mm_load_acquire64(&queue->completed, MM_SCOPE_DEVICE);
-        if ((int32_t)((uint32_t)completed - position) > 0)
-            return true;
-        const uint64_t last = mm_cqe_load(completions, position);
-        if (!mm_cqe_arrived(completions, position, last))
-            continue;
-        if (mm_cqe_opcode(last) != MM_CQE_DONE) {
-            mm_raise(watch, MM_CAUSE_NIC_ERROR, path, 0);
+    while (!mm_party_agrees(party, mm_party_lane(party) != 0 ||
+                                       mm_gda_has_completed(queue, goal, watch, path)))
+        if (!mm_keep_waiting_as(party, watch, &wait, MM_CAUSE_NO_COMPLETION, path))
             return false;
-        }
-        if (mm_compare_swap64(&queue->completed, completed, goal, MM_SCOPE_DEVICE) == completed)
-            return true;
-    } while (mm_keep_waiting(watch, &wait, MM_CAUSE_NO_COMPLETION, path));
-    return false;
+    return true;
 }
 
 #endif

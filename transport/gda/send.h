@@ -38,6 +38,7 @@ struct mm_gda_link {
 
 MM_WORKER struct mm_gda_queue *mm_gda_queue_of(const struct mm_gda_link *gda, struct mm_path path)
 {
+    MM_FROM_HERE32(path.channel);
     return &gda->queues[path.peer * gda->peer_stride + path.channel];
 }
 
@@ -60,21 +61,29 @@ MM_WORKER struct mm_wqe mm_gda_wqe(const struct mm_gda_link *gda, int peer, uint
     return wqe;
 }
 
-MM_WORKER void mm_gda_build(const struct mm_gda_link *gda, struct mm_send_queue queue, int peer,
-                            struct mm_message message, struct mm_batch batch, uint32_t first)
+/* As mm_wqe_write, but each part is read or computed at its store, so few are held at once. */
+MM_WORKER void mm_gda_build_put(const struct mm_gda_link *gda, struct mm_send_queue queue, int peer,
+                                struct mm_put put, uint32_t index, bool signalled)
 {
-    const uint32_t blocks = gda->write_blocks, last = batch.count - 1;
-    if (batch.has_put) {
-        const struct mm_wqe_data data = {gda->local_address + message.put.from, gda->local_key,
-                                         message.put.bytes};
-        mm_wqe_write(queue,
-                     mm_gda_wqe(gda, peer, message.put.to, first + batch.put_slot * blocks,
-                                batch.put_slot == last),
-                     data);
-    }
+    MM_FROM_HERE32(peer);
+    mm_wqe_store_control(queue, mm_gda_wqe(gda, peer, put.to, index, signalled), MM_WQE_WRITE, 1);
+    struct mm_segment *operand =
+        mm_wqe_store_remote(queue, mm_gda_wqe(gda, peer, put.to, index, signalled));
+    MM_FROM_HERE64(put.from);
+    const struct mm_wqe_data data = {gda->local_address + put.from, gda->local_key, put.bytes};
+    *operand = mm_wqe_data_segment(data);
+}
+
+MM_WORKER void mm_gda_build(const struct mm_gda_link *gda, const struct mm_gda_queue *queue,
+                            int peer, struct mm_message message, struct mm_batch batch,
+                            uint32_t end)
+{
+    const struct mm_send_queue send = {queue->send.ring, gda->depth, queue->send.number};
+    const uint32_t blocks = gda->write_blocks, behind = batch.count - batch.put_slot;
+    if (batch.has_put)
+        mm_gda_build_put(gda, send, peer, message.put, end - behind * blocks, behind == 1);
     if (batch.has_signal)
-        mm_wqe_write_word(queue,
-                          mm_gda_wqe(gda, peer, message.signal.to, first + last * blocks, true),
+        mm_wqe_write_word(send, mm_gda_wqe(gda, peer, message.signal.to, end - blocks, true),
                           message.signal.value);
 }
 
@@ -108,22 +117,20 @@ MM_WORKER bool mm_gda_flush_and_signal(const struct mm_gda_link *gda, const stru
 MM_WORKER bool mm_gda_send(const struct mm_gda_link *gda, const struct mm_watch *watch,
                            struct mm_path path, struct mm_message message)
 {
-    struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
     const uint32_t blocks = gda->write_blocks;
     const uint32_t most = gda->most_slots;
     const bool flushes = MM_GDA_CAN_FLUSH && gda->scratch != 0 && message.signalled;
     message.signalled = message.signalled && !flushes;
     MM_NO_UNROLL
     for (uint32_t sent = 0; sent < mm_message_slots(message); sent += most) {
+        struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
         const uint32_t length = mm_message_batch(message, sent, most).count * blocks;
         const uint32_t end = mm_gda_reserve(queue, length) + length;
         if (!mm_gda_await_room(queue, end, watch, path))
             return false;
-        const struct mm_send_queue send = {queue->send.ring, gda->depth, queue->send.number};
-        const struct mm_batch batch = mm_message_batch(message, sent, most);
-        const uint32_t first = end - batch.count * blocks;
-        mm_gda_build(gda, send, path.peer, message, batch, first);
-        if (!mm_gda_publish(queue, gda->route, first, end, watch, path))
+        mm_gda_build(gda, queue, path.peer, message, mm_message_batch(message, sent, most), end);
+        const uint32_t first = end - mm_message_batch(message, sent, most).count * blocks;
+        if (!mm_gda_publish(mm_gda_queue_of(gda, path), gda->route, first, end, watch, path))
             return false;
     }
     return !flushes || mm_gda_flush_and_signal(gda, watch, path, message.signal);

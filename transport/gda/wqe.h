@@ -94,18 +94,34 @@ MM_ANYWHERE uint32_t mm_wqe_head(struct mm_wqe wqe)
     return 2 + (uint32_t)wqe.vector_segments;
 }
 
-/* Writes those, for `rest` more. The vector's loop comes last, when fewest registers are in use. */
-MM_WORKER void mm_wqe_store_head(struct mm_send_queue queue, struct mm_wqe wqe, uint32_t opcode,
-                                 uint32_t rest)
+/* Writes the control segment, for `rest` operands, and the vector. They fit the first block. */
+MM_WORKER void mm_wqe_store_control(struct mm_send_queue queue, struct mm_wqe wqe, uint32_t opcode,
+                                    uint32_t rest)
 {
-    const uint32_t head = mm_wqe_head(wqe);
-    mm_wqe_store(queue, wqe.index, head - 1, mm_swap64(wqe.remote_address),
-                 mm_swap32(wqe.remote_key));
-    mm_wqe_store(queue, wqe.index, 0, mm_wqe_control(wqe.index, opcode, queue.number, head + rest),
-                 wqe.signalled ? (uint64_t)MM_WQE_SIGNALLED << 24 : 0);
+    struct mm_segment *block = mm_wqe_segment(queue, wqe.index, 0);
+    const struct mm_segment control = {
+        mm_wqe_control(wqe.index, opcode, queue.number, mm_wqe_head(wqe) + rest),
+        wqe.signalled ? (uint64_t)MM_WQE_SIGNALLED << 24 : 0};
+    block[0] = control;
     MM_NO_UNROLL
-    for (int i = wqe.vector_segments; i > 0; i--)
-        *mm_wqe_segment(queue, wqe.index, (uint32_t)i) = wqe.vector[i - 1];
+    for (uint32_t i = 0; i != (uint32_t)wqe.vector_segments; i++)
+        (block + 1)[i] = wqe.vector[i];
+}
+
+/* Writes the remote address. Gives the first operand's place, which is always in that block. */
+MM_WORKER struct mm_segment *mm_wqe_store_remote(struct mm_send_queue queue, struct mm_wqe wqe)
+{
+    struct mm_segment *place = mm_wqe_segment(queue, wqe.index, mm_wqe_head(wqe) - 1);
+    const struct mm_segment remote = {mm_swap64(wqe.remote_address), mm_swap32(wqe.remote_key)};
+    *place = remote;
+    return place + 1;
+}
+
+MM_WORKER struct mm_segment *mm_wqe_store_head(struct mm_send_queue queue, struct mm_wqe wqe,
+                                               uint32_t opcode, uint32_t rest)
+{
+    mm_wqe_store_control(queue, wqe, opcode, rest);
+    return mm_wqe_store_remote(queue, wqe);
 }
 
 /* Local memory, as a data segment names it. */
@@ -115,27 +131,27 @@ struct mm_wqe_data {
     uint32_t bytes;
 };
 
-MM_WORKER void mm_wqe_store_data(struct mm_send_queue queue, uint32_t index, uint32_t segment,
-                                 struct mm_wqe_data data)
+MM_WORKER struct mm_segment mm_wqe_data_segment(struct mm_wqe_data data)
 {
-    mm_wqe_store(queue, index, segment, mm_join(mm_swap32(data.bytes), mm_swap32(data.key)),
-                 mm_swap64(data.address));
+    const struct mm_segment segment = {mm_join(mm_swap32(data.bytes), mm_swap32(data.key)),
+                                       mm_swap64(data.address)};
+    return segment;
 }
 
 /* An empty write has no data segment, as a count of 0 would mean 2 GiB. */
 MM_WORKER void mm_wqe_write(struct mm_send_queue queue, struct mm_wqe wqe, struct mm_wqe_data data)
 {
+    struct mm_segment *operand = mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, data.bytes != 0);
     if (data.bytes != 0)
-        mm_wqe_store_data(queue, wqe.index, mm_wqe_head(wqe), data);
-    mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, data.bytes != 0);
+        *operand = mm_wqe_data_segment(data);
 }
 
 /* An inline write of 8 bytes from a register. It is as long as a write by pointer. */
 MM_WORKER void mm_wqe_write_word(struct mm_send_queue queue, struct mm_wqe wqe, uint64_t value)
 {
-    mm_wqe_store(queue, wqe.index, mm_wqe_head(wqe),
-                 mm_join(mm_swap32(MM_WQE_INLINE | sizeof value), (uint32_t)value), value >> 32);
-    mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, 1);
+    const struct mm_segment word = {
+        mm_join(mm_swap32(MM_WQE_INLINE | sizeof value), (uint32_t)value), value >> 32};
+    *mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, 1) = word;
 }
 
 /* Reads `words` up to the next multiple of 4 bytes. */
@@ -161,7 +177,7 @@ MM_WORKER void mm_wqe_fetch_add(struct mm_send_queue queue, struct mm_wqe wqe, u
     const uint32_t at = mm_wqe_head(wqe);
     mm_wqe_store_head(queue, wqe, MM_WQE_FETCH_ADD, 2);
     mm_wqe_store(queue, wqe.index, at, mm_swap64(addend), 0);
-    mm_wqe_store_data(queue, wqe.index, at + 1, result);
+    *mm_wqe_segment(queue, wqe.index, at + 1) = mm_wqe_data_segment(result);
 }
 
 /* How a sender orders its stores. The layer uses the first; the others are there to be measured. */

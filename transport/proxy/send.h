@@ -50,28 +50,35 @@ MM_WORKER uint32_t mm_proxy_read_progress(const struct mm_proxy_link *proxy, int
     return (uint32_t)mm_load_acquire64(&proxy->progress[ring].completed, MM_SCOPE_SYSTEM);
 }
 
-/* Waits until all before `goal` has completed. Any lane may call it alone. */
-MM_WORKER bool mm_proxy_await(const struct mm_proxy_link *proxy, int ring, uint32_t goal,
-                              const struct mm_watch *watch, enum mm_cause cause,
-                              struct mm_path path)
+/* One look at whether all before `goal` has completed. */
+MM_WORKER bool mm_proxy_has_completed(const struct mm_proxy_link *proxy, int ring, uint32_t goal)
 {
     struct mm_proxy_ring *shared = &proxy->rings[ring];
+    const uint32_t known = mm_load_acquire32(&shared->known_completed, MM_SCOPE_DEVICE);
+    if ((int32_t)(known - goal) >= 0)
+        return true;
+    if (mm_add_relaxed32(&shared->scouts, 1, MM_SCOPE_DEVICE) != 0)
+        return false;
+    MM_FROM_HERE32(ring);
+    const uint32_t completed = mm_proxy_read_progress(proxy, ring);
+    /* Passes that read's order on. A racing older value only costs someone another read. */
+    if (completed != known)
+        mm_store_release32(&shared->known_completed, completed, MM_SCOPE_DEVICE);
+    mm_store_relaxed32(&shared->scouts, 0, MM_SCOPE_DEVICE);
+    return (int32_t)(completed - goal) >= 0;
+}
+
+/* Waits for that. The goal that counts, and the order that it gives, are the first lane's. */
+MM_WORKER bool mm_proxy_await(enum mm_party party, const struct mm_proxy_link *proxy, int ring,
+                              uint32_t goal, const struct mm_watch *watch, enum mm_cause cause,
+                              struct mm_path path)
+{
     struct mm_wait wait = {0, 0};
-    do {
-        const uint32_t known = mm_load_acquire32(&shared->known_completed, MM_SCOPE_DEVICE);
-        if ((int32_t)(known - goal) >= 0)
-            return true;
-        if (mm_add_relaxed32(&shared->scouts, 1, MM_SCOPE_DEVICE) != 0)
-            continue;
-        const uint32_t completed = mm_proxy_read_progress(proxy, ring);
-        /* Passes that read's order on. A racing older value only costs someone another read. */
-        if (completed != known)
-            mm_store_release32(&shared->known_completed, completed, MM_SCOPE_DEVICE);
-        mm_store_relaxed32(&shared->scouts, 0, MM_SCOPE_DEVICE);
-        if ((int32_t)(completed - goal) >= 0)
-            return true;
-    } while (mm_keep_waiting(watch, &wait, cause, path));
-    return false;
+    while (!mm_party_agrees(party,
+                            mm_party_lane(party) != 0 || mm_proxy_has_completed(proxy, ring, goal)))
+        if (!mm_keep_waiting_as(party, watch, &wait, cause, path))
+            return false;
+    return true;
 }
 
 /* The same with nothing shared, which gives what it last read. */
@@ -86,11 +93,11 @@ MM_WORKER bool mm_proxy_await_afar(const struct mm_proxy_link *proxy, int ring, 
     return true;
 }
 
-MM_WORKER bool mm_proxy_complete(const struct mm_proxy_link *proxy, int ring,
+MM_WORKER bool mm_proxy_complete(enum mm_party party, const struct mm_proxy_link *proxy, int ring,
                                  const struct mm_watch *watch, struct mm_path path)
 {
     const uint32_t goal = mm_load_relaxed32(&proxy->rings[ring].reserved, MM_SCOPE_DEVICE);
-    return mm_proxy_await(proxy, ring, goal, watch, MM_CAUSE_NO_COMPLETION, path);
+    return mm_proxy_await(party, proxy, ring, goal, watch, MM_CAUSE_NO_COMPLETION, path);
 }
 
 /* How a sender learns of room, as a constant. The layer's is cached. */
@@ -101,18 +108,17 @@ MM_WORKER bool mm_proxy_reserve(enum mm_progress_source source, const struct mm_
                                 int ring, uint32_t count, const struct mm_watch *watch,
                                 struct mm_path path, uint32_t *first)
 {
-    bool room = true;
-    uint32_t goal = 0, seen;
-    if (mm_lane() == 0) {
-        goal = mm_add_relaxed32(&proxy->rings[ring].reserved, count, MM_SCOPE_DEVICE) + count -
-               proxy->depth;
-        room = source == MM_PROGRESS_CACHED
-                   ? mm_proxy_await(proxy, ring, goal, watch, MM_CAUSE_NO_ROOM, path)
-                   : mm_proxy_await_afar(proxy, ring, goal, watch, MM_CAUSE_NO_ROOM, path, &seen);
-    }
-    mm_sync_lanes();
-    *first = mm_from_lane(goal, 0) + proxy->depth - count;
-    return mm_all_lanes(room);
+    uint32_t seen;
+    *first = mm_party_add(MM_TOGETHER, &proxy->rings[ring].reserved, count);
+    const uint32_t goal = *first + count - proxy->depth;
+    const bool room =
+        source == MM_PROGRESS_CACHED
+            ? mm_proxy_await(MM_TOGETHER, proxy, ring, goal, watch, MM_CAUSE_NO_ROOM, path)
+            : mm_all_lanes(mm_lane() != 0 || mm_proxy_await_afar(proxy, ring, goal, watch,
+                                                                 MM_CAUSE_NO_ROOM, path, &seen));
+    if (room)
+        mm_sync_lanes(); /* orders the proxy's reads of these slots before every lane's stores */
+    return room;
 }
 
 MM_WORKER void mm_proxy_enqueue(const struct mm_proxy_link *proxy, int ring, uint32_t position,
@@ -126,7 +132,7 @@ MM_WORKER bool mm_proxy_send_with(enum mm_progress_source source, const struct m
                                   const struct mm_watch *watch, struct mm_path path,
                                   struct mm_message message)
 {
-    const int queue = mm_proxy_queue_of(proxy, path), ring = mm_proxy_ring_of(proxy, path);
+    const int ring = mm_proxy_ring_of(proxy, path);
     const uint32_t most = proxy->depth / 2;
     mm_sync_lanes();
     /* Orders every lane's payload before the descriptors, for the proxy and its NIC. */
@@ -138,9 +144,14 @@ MM_WORKER bool mm_proxy_send_with(enum mm_progress_source source, const struct m
                               watch, path, &first))
             return false;
         const struct mm_batch batch = mm_message_batch(message, sent, most);
+        struct mm_put put = message.put;
+        MM_FROM_HERE32(path.channel);
+        const int queue = mm_proxy_queue_of(proxy, path);
+        MM_FROM_HERE64(put.to);
+        MM_FROM_HERE64(put.from);
         if (batch.has_put)
             mm_proxy_enqueue(proxy, ring, first + batch.put_slot,
-                             mm_describe_put(queue, path.phase, message.put));
+                             mm_describe_put(queue, path.phase, put));
         if (batch.has_signal)
             mm_proxy_enqueue(proxy, ring, first + batch.count - 1,
                              mm_describe_signal(queue, path.phase, message.signal));
