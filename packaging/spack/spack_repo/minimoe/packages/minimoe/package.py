@@ -36,6 +36,8 @@ class Minimoe(CMakePackage, CudaPackage):
     for arch in CudaPackage.cuda_arch_values:
         if int(arch.rstrip("af")) < 80:
             conflicts(f"cuda_arch={arch}", when="+cuda", msg="The kernels need sm_80 or later")
+        else:  # NCCL's recipe refuses to build without one, and Spack passes none on by itself
+            depends_on(f"nccl cuda_arch={arch}", when=f"+nccl cuda_arch={arch}")
 
     def cmake_args(self) -> list[str]:
         options = [
