@@ -24,6 +24,7 @@ BAD_OPTIONS = {
     "--ranks 3 --rank-tokens 1,2": "2 counts for 3 ranks",
     "--rank-tokens 0,0": "all zeros",
     "--ranks 5000": "5000.*4096",
+    "--ranks 4096": "4096 ranks and the limit is 256",
     "--hidden 100": "100.*multiple of 16",
     "--top-k 9": "9 .* 8",
     "--seed -1": "--seed",
