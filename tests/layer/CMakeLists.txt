@@ -1,7 +1,8 @@
 add_library(mm_test_rig STATIC rig.c)
-target_link_libraries(mm_test_rig PUBLIC minimoe_layer mm_reference mm_test_support)
+target_link_libraries(mm_test_rig PUBLIC mm_reference mm_test_support)
 
-mm_add_test(layer_random_jobs GPU SOURCES random_jobs.c LIBRARIES mm_test_rig LABELS transport)
+mm_add_test(layer_random_jobs GPU SOURCES random_jobs.c LIBRARIES mm_test_rig minimoe_layer
+            LABELS transport)
 # A job takes 3 times as long under ASan, and more than 15 times under TSan.
 set(seeds 200)
 if(MINIMOE_SANITIZE MATCHES thread)
@@ -11,7 +12,13 @@ elseif(MINIMOE_SANITIZE)
 endif()
 target_compile_definitions(layer_random_jobs PRIVATE DEFAULT_SEEDS=${seeds})
 
-mm_add_test(layer_pitfalls GPU SOURCES pitfalls.c LIBRARIES mm_test_rig)
-mm_add_test(layer_traffic GPU SOURCES traffic.c LIBRARIES mm_test_rig)
-mm_add_test(layer_tracing GPU SOURCES tracing.c LIBRARIES mm_test_rig)
-mm_add_test(layer_planning SOURCES planning.c LIBRARIES mm_test_rig)
+# As a user links it: the library then has a CUDA runtime of its own, and the streams are another's.
+if(NOT MINIMOE_SANITIZE)
+    mm_add_test(layer_shared_library GPU SOURCES random_jobs.c LIBRARIES mm_test_rig minimoe_shared)
+    target_compile_definitions(layer_shared_library PRIVATE DEFAULT_SEEDS=12)
+endif()
+
+mm_add_test(layer_pitfalls GPU SOURCES pitfalls.c LIBRARIES mm_test_rig minimoe_layer)
+mm_add_test(layer_traffic GPU SOURCES traffic.c LIBRARIES mm_test_rig minimoe_layer)
+mm_add_test(layer_tracing GPU SOURCES tracing.c LIBRARIES mm_test_rig minimoe_layer)
+mm_add_test(layer_planning SOURCES planning.c LIBRARIES mm_test_rig minimoe_layer)
