@@ -165,13 +165,25 @@ MM_WORKER uint64_t mm_party_first(enum mm_party party, uint64_t value)
     return party == MM_TOGETHER ? mm_from_lane64(value, 0) : value;
 }
 
-/* Adds once for the party, and gives all of it the old value. */
-MM_WORKER uint32_t mm_party_add(enum mm_party party, uint32_t *word, uint32_t step)
+/* Takes the next `amount` items of a list that is shared, and gives the party the first. */
+MM_WORKER uint32_t mm_claim(enum mm_party party, uint32_t *cursor, uint32_t amount)
 {
     uint32_t old = 0;
     if (mm_party_lane(party) == 0)
-        old = mm_add_relaxed32(word, step, MM_SCOPE_DEVICE);
+        old = mm_add_relaxed32(cursor, amount, MM_SCOPE_DEVICE);
     return party == MM_TOGETHER ? mm_from_lane(old, 0) : old;
+}
+
+/* Adds to a counter for the whole worker, and gives every lane the new total. */
+MM_WORKER uint32_t mm_report(uint32_t *counter, uint32_t amount)
+{
+    uint32_t total = 0;
+    mm_sync_lanes();
+    /* Orders this worker's writes before the count, and earlier reporters' before its reads. */
+    if (mm_lane_afresh() == 0)
+        total = mm_add_acq_rel32(counter, amount, MM_SCOPE_DEVICE) + amount;
+    mm_sync_lanes();
+    return mm_from_lane(total, 0);
 }
 
 #endif

@@ -116,7 +116,7 @@ MM_WORKER bool mm_return_rows(enum mm_link_kind kind, const struct mm_link *link
     if (wave + work->pool_waves >= work->waves ||
         mm_report(&state->rows_returned, count) != state->rows)
         return true;
-    if (!mm_flush_all(kind, link, 0, 1))
+    if (!mm_flush_all(kind, link))
         return false;
     mm_report(&state->retired, 1);
     return true;
@@ -130,7 +130,8 @@ MM_WORKER bool mm_return_results(enum mm_link_kind kind, const struct mm_link *l
         struct mm_wave *state = &work->wave_state[wave];
         if (!mm_await_plan(link, work, wave))
             return false;
-        for (uint32_t first; (first = mm_claim(&state->next_return_row, batch)) < state->rows;)
+        for (uint32_t first;
+             (first = mm_claim(MM_TOGETHER, &state->next_return_row, batch)) < state->rows;)
             if (!mm_return_rows(kind, link, work, call, wave, first,
                                 MM_MIN(batch, state->rows - first)))
                 return false;
@@ -185,7 +186,8 @@ MM_WORKER bool mm_sum_outputs(const struct mm_link *link, const struct mm_work *
         MM_ROUND_UP(MM_CEIL_DIV(vectors, wanted_pieces), (uint32_t)MM_SUM_VECTORS * MM_LANES);
     const uint32_t pieces = MM_CEIL_DIV(vectors, piece_vectors);
     uint32_t computed_wave = MM_NO_ROW;
-    for (uint32_t task; (task = mm_claim(&work->progress->next_sum, 1)) < work->tokens * pieces;) {
+    for (uint32_t task;
+         (task = mm_claim(MM_TOGETHER, &work->progress->next_sum, 1)) < work->tokens * pieces;) {
         const uint32_t token = task / pieces, first = task % pieces * piece_vectors;
         const uint32_t wave = token / MM_CHUNK_TOKENS / work->wave_chunks;
         if (!work->packs_rows && wave != computed_wave && !mm_await_wave_computed(link, work, wave))

@@ -127,7 +127,7 @@ MM_WORKER bool mm_await_pool(const struct mm_link *link, const struct mm_work *w
 MM_WORKER bool mm_next_job(const struct mm_link *link, const struct mm_work *work,
                            struct mm_schedule *schedule, struct mm_job *job)
 {
-    const uint32_t claimed = mm_claim(&work->progress->next_job, 1);
+    const uint32_t claimed = mm_claim(MM_TOGETHER, &work->progress->next_job, 1);
     for (; schedule->part < work->waves + 2; schedule->part++, schedule->is_open = false) {
         const uint32_t part = schedule->part, index = claimed - schedule->first_job;
         uint32_t jobs;

@@ -246,8 +246,7 @@ MM_WORKER void mm_finish_sending(enum mm_link_kind kind, const struct mm_link *l
 {
     if (work->ranks == 1 || mm_report(&work->progress->workers_finished[leg], 1) != workers)
         return;
-    mm_flush_all(kind, link, 0, 1);
-    mm_sync_lanes();
+    mm_flush_all(kind, link);
     if (mm_lane() == 0)
         mm_link_leave(kind, link);
 }

@@ -359,25 +359,4 @@ MM_WORKER bool mm_await_count(const struct mm_watch *watch, const uint32_t *coun
     return true;
 }
 
-/* Adds to a counter for the whole worker, and gives every lane the new total. */
-MM_WORKER uint32_t mm_report(uint32_t *counter, uint32_t amount)
-{
-    uint32_t total = 0;
-    mm_sync_lanes();
-    /* Orders this worker's writes before the count, and earlier reporters' before its reads. */
-    if (mm_lane() == 0)
-        total = mm_add_acq_rel32(counter, amount, MM_SCOPE_DEVICE) + amount;
-    mm_sync_lanes();
-    return mm_from_lane(total, 0);
-}
-
-/* Takes the next `amount` items of a list that the workers share. */
-MM_WORKER uint32_t mm_claim(uint32_t *cursor, uint32_t amount)
-{
-    uint32_t first = 0;
-    if (mm_lane() == 0)
-        first = mm_add_relaxed32(cursor, amount, MM_SCOPE_DEVICE);
-    return mm_from_lane(first, 0);
-}
-
 #endif

@@ -111,7 +111,7 @@ MM_WORKER bool mm_ping_complete(enum mm_method method, struct mm_sender *sender,
     if (mm_method_party(method) == MM_ALONE || ping->completing == MM_COMPLETE_USED)
         return mm_sender_complete(method, sender);
     if (ping->completing == MM_COMPLETE_ALL_BY_LANES)
-        return mm_flush_all(mm_method_kind(method), link, 0, 1);
+        return mm_flush_all(mm_method_kind(method), link);
     struct mm_path path = sender->path;
     bool running = true;
     if (ping->completing == MM_COMPLETE_ALL_IN_TURN)

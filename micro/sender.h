@@ -163,7 +163,7 @@ MM_WORKER bool mm_send_by_handover(const struct mm_sender *sender, struct mm_wri
     const struct mm_watch *watch = &sender->link->watch;
     const struct mm_style style = sender->style;
     const uint32_t blocks = mm_write_blocks(style.vector_segments, write.form, write.put.bytes);
-    const uint32_t first = mm_party_add(MM_ALONE, &sender->queue->reserved, blocks),
+    const uint32_t first = mm_claim(MM_ALONE, &sender->queue->reserved, blocks),
                    end = first + blocks;
     const bool rings = end % (batch * blocks) == 0;
     if (!mm_gda_await_room_as(MM_ALONE, sender->queue, end, watch, sender->path))

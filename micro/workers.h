@@ -65,15 +65,10 @@ MM_WORKER void mm_trial_work(enum mm_method method, const struct mm_link *link,
         mm_flood_work(method, link, flood, producer, &ledger->ping.done, &trial->tallies[producer]);
     }
 
-    uint32_t before = 0;
-    mm_sync_lanes();
     /* Orders each worker's sends, and what an owner gave back, before the last one's flush. */
-    if (mm_lane() == 0)
-        before = mm_add_acq_rel32(&ledger->workers_done, 1, MM_SCOPE_DEVICE);
-    mm_sync_lanes();
-    if (mm_from_lane(before, 0) + 1 != workers)
+    if (mm_report(&ledger->workers_done, 1) != workers)
         return;
-    mm_flush_all(mm_method_kind(method), link, 0, 1);
+    mm_flush_all(mm_method_kind(method), link);
     if (mm_lane() == 0) {
         ledger->drained_ns = mm_now_ns();
         mm_link_leave(mm_method_kind(method), link);

@@ -121,8 +121,8 @@ MM_WORKER bool mm_flush(enum mm_link_kind kind, const struct mm_link *link, stru
     return mm_all_lanes(running);
 }
 
-/* The same for every path, `part` of `parts` of them, with the lanes working side by side. */
-MM_WORKER bool mm_flush_all(enum mm_link_kind kind, const struct mm_link *link, int part, int parts)
+/* The same for every path, with the lanes working side by side. */
+MM_WORKER bool mm_flush_all(enum mm_link_kind kind, const struct mm_link *link)
 {
     const int count = kind == MM_LINK_GDA     ? link->gda.queue_count
                       : kind == MM_LINK_PROXY ? link->proxy.ring_count
@@ -130,7 +130,7 @@ MM_WORKER bool mm_flush_all(enum mm_link_kind kind, const struct mm_link *link, 
     const struct mm_path any = {MM_NO_PEER, 0, MM_PHASE_FLUSH};
     bool running = !mm_stopped(&link->watch);
     MM_NO_UNROLL
-    for (int i = part + mm_lane_afresh() * parts; i < count; i += MM_LANES * parts)
+    for (int i = mm_lane_afresh(); i < count; i += MM_LANES)
         running &= kind == MM_LINK_GDA
                        ? mm_gda_complete(MM_ALONE, &link->gda.queues[i], &link->watch,
                                          mm_gda_path_of(&link->gda, i))

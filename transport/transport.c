@@ -234,6 +234,8 @@ static const char *trace_fault(const struct mm_transport *transport, struct mm_f
                                                      : mm_syndrome_words(MM_SYNDROME_FLUSHED);
     if (fault->cause == MM_CAUSE_NO_COMPLETION && mm_proxy_find_pending(&transport->proxy, &path))
         fault->path = path;
+    if (fault->cause == MM_CAUSE_NO_COMPLETION)
+        mm_gda_name_awaited_peer(&transport->gda, &fault->path);
     return NULL;
 }
 

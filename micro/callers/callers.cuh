@@ -8,18 +8,19 @@
 #include "micro/callers/callers.h"
 
 /* The vote tells the compiler that the warp stays whole, as the layer's kernel does. */
-MM_WORKER bool sends(const struct mm_call &call)
+MM_WORKER bool sends(const struct mm_caller_task &call)
 {
     return call.messages > 0 && mm_from_lane(threadIdx.x / MM_LANES, 0) == 0;
 }
 
-MM_WORKER struct mm_put caller_put(const struct mm_call &call)
+MM_WORKER struct mm_put caller_put(const struct mm_caller_task &call)
 {
     const uint32_t from = (blockIdx.x * call.slots + threadIdx.x) * call.bytes;
     return {call.inbox + from, from, threadIdx.x < call.messages ? call.bytes : 0};
 }
 
-template <int LIVE> MM_WORKER void multiply_add(const struct mm_call &call, float (&values)[LIVE])
+template <int LIVE>
+MM_WORKER void multiply_add(const struct mm_caller_task &call, float (&values)[LIVE])
 {
 #pragma unroll(128 / LIVE) /* or the compiler chooses by what else the kernel holds */
     for (uint32_t step = 0; step < call.steps; step++) {
@@ -31,7 +32,7 @@ template <int LIVE> MM_WORKER void multiply_add(const struct mm_call &call, floa
 
 /* Each block reads its own stretch of the input. */
 template <int LIVE>
-MM_WORKER void stream(const struct mm_call &call, uint32_t thread, float (&values)[LIVE])
+MM_WORKER void stream(const struct mm_caller_task &call, uint32_t thread, float (&values)[LIVE])
 {
     enum { A_STEP = MM_CALLER_LOADS * MM_CALLER_THREADS };
     const float4 *next =
@@ -51,7 +52,7 @@ MM_WORKER void stream(const struct mm_call &call, uint32_t thread, float (&value
 }
 
 template <typename Library, enum mm_caller CALLER, int LIVE>
-static __global__ void caller(const __grid_constant__ struct mm_call call,
+static __global__ void caller(const __grid_constant__ struct mm_caller_task call,
                               const __grid_constant__ typename Library::handle handle)
 {
     static_assert(sizeof handle <= MM_MOST_HANDLE_BYTES, "the host passes no more");

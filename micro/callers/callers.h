@@ -14,7 +14,7 @@ enum { MM_CALLER_THREADS = 256, MM_CALLER_LOADS = 4 /* of 16 bytes, in flight in
 /* The counts of live values that are compiled. */
 #define MM_EACH_LIVE_COUNT(apply) apply(8) apply(32)
 
-struct mm_call {
+struct mm_caller_task {
     const float *input; /* a thread's live values lie a grid apart */
     float *output;      /* one for each thread */
     uint32_t steps;
@@ -31,8 +31,8 @@ struct mm_call {
 };
 
 /*
- * Each kernel takes a struct mm_call and then its library's handle: a struct mm_link for ours. The
- * others' are only ever dormant, so zeroes serve. NULL if that kernel was not built.
+ * Each kernel takes a struct mm_caller_task and then its library's handle: a struct mm_link for
+ * ours. The others' are only ever dormant, so zeroes serve. NULL if that kernel was not built.
  */
 enum { MM_MOST_HANDLE_BYTES = 1024 };
 const void *mm_caller_without_code(enum mm_caller caller, int live);

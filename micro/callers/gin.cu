@@ -10,7 +10,7 @@ struct gin_code {
         ncclWindow_t window;
     };
 
-    MM_WORKER void send(const struct mm_call &call, const handle &nccl)
+    MM_WORKER void send(const struct mm_caller_task &call, const handle &nccl)
     {
         const ncclGin gin(nccl.comm, blockIdx.x);
         const struct mm_put put = caller_put(call);
@@ -21,7 +21,7 @@ struct gin_code {
             gin.flush(ncclCoopWarp());
     }
 
-    MM_WORKER void finish(const struct mm_call &, const handle &)
+    MM_WORKER void finish(const struct mm_caller_task &, const handle &)
     {
     }
 };

@@ -8,7 +8,7 @@ struct nvshmem_code {
         char *window;
     };
 
-    MM_WORKER void send(const struct mm_call &call, const handle &heap)
+    MM_WORKER void send(const struct mm_caller_task &call, const handle &heap)
     {
         const struct mm_put put = caller_put(call);
         if (put.bytes != 0)
@@ -17,7 +17,7 @@ struct nvshmem_code {
             nvshmem_quiet();
     }
 
-    MM_WORKER void finish(const struct mm_call &, const handle &)
+    MM_WORKER void finish(const struct mm_caller_task &, const handle &)
     {
     }
 };

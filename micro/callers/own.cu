@@ -4,11 +4,11 @@
 struct no_code {
     typedef struct mm_link handle;
 
-    MM_WORKER void send(const struct mm_call &, const handle &)
+    MM_WORKER void send(const struct mm_caller_task &, const handle &)
     {
     }
 
-    MM_WORKER void finish(const struct mm_call &, const handle &)
+    MM_WORKER void finish(const struct mm_caller_task &, const handle &)
     {
     }
 };
@@ -16,7 +16,7 @@ struct no_code {
 template <enum mm_link_kind KIND> struct own_code {
     typedef struct mm_link handle;
 
-    MM_WORKER void send(const struct mm_call &call, const handle &link)
+    MM_WORKER void send(const struct mm_caller_task &call, const handle &link)
     {
         const struct mm_path path = {call.peer, (int)(blockIdx.x % link.channels),
                                      MM_PHASE_BENCHMARK};
@@ -25,16 +25,12 @@ template <enum mm_link_kind KIND> struct own_code {
             mm_flush(KIND, &link, path);
     }
 
-    MM_WORKER void finish(const struct mm_call &call, const handle &link)
+    MM_WORKER void finish(const struct mm_caller_task &call, const handle &link)
     {
-        uint32_t before = 0;
         /* Orders each block's puts before the last one's flush. */
-        if (mm_lane_afresh() == 0)
-            before = mm_add_acq_rel32(call.blocks_done, 1, MM_SCOPE_DEVICE);
-        mm_sync_lanes();
-        if ((mm_from_lane(before, 0) + 1) % call.blocks != 0)
+        if (mm_report(call.blocks_done, 1) % call.blocks != 0)
             return;
-        mm_flush_all(KIND, &link, 0, 1);
+        mm_flush_all(KIND, &link);
         if (mm_lane_afresh() == 0)
             mm_link_leave(KIND, &link);
     }

@@ -47,13 +47,13 @@ struct series {
     struct mm_lab *lab;
     enum mm_caller caller;
     int live, blocks_per_sm, blocks;
-    struct mm_call call;
+    struct mm_caller_task call;
     double absent_throughput;
 };
 
 struct arm {
     const struct series *series;
-    struct mm_call call;
+    struct mm_caller_task call;
     const void *kernel;
 };
 
@@ -154,7 +154,7 @@ static enum mm_status time_arm(struct arm *arm, struct mm_cost *cost)
 }
 
 static enum mm_status measure(struct series *series, const struct library *library,
-                              struct mm_call call, const struct mm_trial *traffic)
+                              struct mm_caller_task call, const struct mm_trial *traffic)
 {
     struct mm_lab *lab = series->lab;
     struct arm arm = {series, call, library->kernel(series->caller, series->live)};
@@ -205,7 +205,7 @@ static enum mm_status measure_sending(struct series *series, const struct librar
     }
     MM_TRY(mm_lab_connect(lab, library->kind, mm_payload_window_bytes(&traffic), "channels=%d",
                           CHANNELS));
-    struct mm_call call = series->call;
+    struct mm_caller_task call = series->call;
     call.messages = messages;
     call.bytes = bytes;
     call.slots = traffic.flood.slots;

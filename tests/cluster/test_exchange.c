@@ -90,7 +90,7 @@ static enum mm_status run_rank(const struct mm_group *inner, void *model)
     enum mm_status status = rig_open(&rig, &plan, &group);
     /* One worker more than the transport was made for, with rows short enough for the window. */
     if (carrier.mischief == TOO_MUCH)
-        plan.traffic = (struct traffic){6, 1, 40, 16, plan.traffic.rows_at, false};
+        plan.traffic = (struct traffic){6, 1, 40, 16, plan.traffic.rows_at, false, false};
     if (status == MM_OK)
         status = rig_run(&rig);
     rig_close(&rig);

@@ -104,6 +104,18 @@ static void injected_faults_are_caught(void **state)
         expect_fault(state, "inject=bad-key", MM_BAD_INPUT, "no keys");
 }
 
+static void a_flush_that_times_out_names_its_peer(void **state)
+{
+    if (!((const struct variant *)*state)->wire)
+        skip();
+    struct plan plan = plan_for(state, "inject=stall", NULL);
+    plan.timeout_s = 0.1;
+    plan.traffic.workers = 1;
+    plan.traffic.flushes_first = true;
+    expect_status(test_run_ranks(2, run_plan, &plan), MM_COMM_FAILED,
+                  "waiting for a completion (peer 1, queue");
+}
+
 static void one_rank_needs_no_nic(void **state)
 {
     expect_clean(1, plan_for(state, NULL, NULL));
@@ -112,14 +124,14 @@ static void one_rank_needs_no_nic(void **state)
 static void many_ranks(void **state)
 {
     struct plan plan = plan_for(state, "queue-depth=16", NULL);
-    plan.traffic = (struct traffic){1, 3, 2, 32, ROWS_AT, false};
+    plan.traffic = (struct traffic){1, 3, 2, 32, ROWS_AT, false, false};
     expect_clean(device.kind == MM_DEVICE_CUDA ? 8 : 64, plan);
 }
 
 static void rows_past_4_gib(void **state)
 {
     struct plan plan = plan_for(state, NULL, NULL);
-    plan.traffic = (struct traffic){1, 2, 2, 300000, (UINT64_C(1) << 32) - 4096, false};
+    plan.traffic = (struct traffic){1, 2, 2, 300000, (UINT64_C(1) << 32) - 4096, false, false};
     expect_clean(2, plan);
 }
 
@@ -128,7 +140,7 @@ static void counters_outlast_16_bits(void **state)
 {
     struct plan plan = plan_for(state, "channels=1", "queue-depth=1024");
     const int lanes = device.kind == MM_DEVICE_CUDA ? 32 : 1;
-    plan.traffic = (struct traffic){2, 4, 10000 * lanes, 16, ROWS_AT, false};
+    plan.traffic = (struct traffic){2, 4, 10000 * lanes, 16, ROWS_AT, false, false};
     expect_clean(2, plan);
 }
 
@@ -182,7 +194,7 @@ static enum mm_status run_accounts(const struct mm_group *group, void *plan)
 static void the_link_paces_and_counts_wire_traffic_alone(void **state)
 {
     struct plan plan = plan_for(state, "ranks-per-node=2", "link-gbps=1");
-    plan.traffic = (struct traffic){2, 4, 32, 16384, ROWS_AT, false};
+    plan.traffic = (struct traffic){2, 4, 32, 16384, ROWS_AT, false, false};
     expect_status(test_run_ranks(4, run_accounts, &plan), MM_OK, NULL);
 }
 
@@ -197,12 +209,13 @@ static void latency_delays_every_round(void **state)
 
 int main(int argc, char **argv)
 {
-    enum { FOR_EVERY_VARIANT = 4 };
+    enum { FOR_EVERY_VARIANT = 5 };
     const struct CMUnitTest bodies[] = {
         cmocka_unit_test(rows_arrive_before_their_signal),
         cmocka_unit_test(a_signal_covers_other_workers_under_chaos),
         cmocka_unit_test(shallow_queues_cross_the_wraps),
         cmocka_unit_test(injected_faults_are_caught),
+        cmocka_unit_test(a_flush_that_times_out_names_its_peer),
         cmocka_unit_test(one_rank_needs_no_nic),
         cmocka_unit_test(many_ranks),
         cmocka_unit_test(rows_past_4_gib),

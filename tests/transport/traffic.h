@@ -12,8 +12,9 @@ struct traffic {
     int rounds; /* of one launch */
     int rows;   /* of a worker, to each peer in each round */
     uint32_t row_bytes;
-    uint64_t rows_at; /* in the window, past struct ledger */
-    bool one_signal;  /* from the last worker to finish, for all workers' rows */
+    uint64_t rows_at;   /* in the window, past struct ledger */
+    bool one_signal;    /* from the last worker to finish, for all workers' rows */
+    bool flushes_first; /* before it awaits anything */
 };
 
 /* The start of each window. Slots alternate by round, so rounds need no barrier. */
@@ -150,7 +151,7 @@ MM_WORKER bool send_round(enum mm_link_kind kind, struct turn turn)
 MM_WORKER bool receive_round(enum mm_link_kind kind, struct turn turn)
 {
     const struct mm_link *link = turn.link;
-    bool running = true;
+    bool running = !turn.traffic->flushes_first || mm_flush_all(kind, link);
     for (int step = 1; running && step < link->ranks; step++) {
         const int peer = (link->rank + step) % link->ranks;
         const struct mm_signal signal = turn_signal(turn, peer);
@@ -162,9 +163,7 @@ MM_WORKER bool receive_round(enum mm_link_kind kind, struct turn turn)
         if (running && turn.round % 4 < 2)
             running = mm_flush(kind, link, turn_path(turn, peer));
     }
-    for (int part = 0; running && turn.round % 4 >= 2 && part < 3; part++)
-        running = mm_flush_all(kind, link, part, 3);
-    return running;
+    return running && (turn.round % 4 < 2 || mm_flush_all(kind, link));
 }
 
 MM_WORKER void run_traffic(enum mm_link_kind kind, const struct mm_link *link,

@@ -123,6 +123,16 @@ static int peer_of_request(const struct mm_gda *gda, struct mm_send_queue send, 
     return MM_NO_PEER;
 }
 
+void mm_gda_name_awaited_peer(const struct mm_gda *gda, struct mm_path *path)
+{
+    struct mm_gda_queue queue;
+    if (gda->link.queues && path->peer == MM_NO_PEER &&
+        mm_device_copy(gda->device, &queue, &gda->link.queues[path->channel], sizeof queue) ==
+            MM_OK)
+        path->peer = peer_of_request(gda, queue.send,
+                                     mm_mark_index(queue.published) - gda->link.write_blocks);
+}
+
 uint32_t mm_gda_find_cause(struct mm_completion_queue queue)
 {
     uint32_t position = 0;

@@ -27,7 +27,7 @@ struct mm_gda_queue {
 
 /* How a rank's doorbells are rung. */
 struct mm_gda_route {
-    enum mm_scope scope; /* the system's if the queues or the one who rings are on the host */
+    enum mm_scope scope; /* the system's if queues, window or whoever rings are on the host */
     bool forwarded;      /* `doorbell` is a word in which a host thread awaits the next index */
 };
 
@@ -56,7 +56,7 @@ MM_ANYWHERE uint64_t mm_mark_after(uint64_t completed, uint32_t position, uint64
 
 MM_WORKER uint32_t mm_gda_reserve(struct mm_gda_queue *queue, uint32_t blocks)
 {
-    return mm_party_add(MM_TOGETHER, &queue->reserved, blocks);
+    return mm_claim(MM_TOGETHER, &queue->reserved, blocks);
 }
 
 /* Moves `completed` over the entries that have arrived, one a lane. False at an error. */

@@ -109,7 +109,7 @@ MM_WORKER bool mm_proxy_reserve(enum mm_progress_source source, const struct mm_
                                 struct mm_path path, uint32_t *first)
 {
     uint32_t seen;
-    *first = mm_party_add(MM_TOGETHER, &proxy->rings[ring].reserved, count);
+    *first = mm_claim(MM_TOGETHER, &proxy->rings[ring].reserved, count);
     const uint32_t goal = *first + count - proxy->depth;
     const bool room =
         source == MM_PROGRESS_CACHED
