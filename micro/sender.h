@@ -163,14 +163,18 @@ MM_WORKER bool mm_send_by_handover(const struct mm_sender *sender, struct mm_wri
     const struct mm_watch *watch = &sender->link->watch;
     const struct mm_style style = sender->style;
     const uint32_t blocks = mm_write_blocks(style.vector_segments, write.form, write.put.bytes);
-    const uint32_t first = mm_claim(MM_ALONE, &sender->queue->reserved, blocks),
-                   end = first + blocks;
-    const bool rings = end % (batch * blocks) == 0;
-    if (!mm_gda_await_room_as(MM_ALONE, sender->queue, end, watch, sender->path))
+    uint32_t end;
+    uint64_t turn;
+    if (!mm_gda_reserve(MM_ALONE, sender->queue, blocks, watch, sender->path, &end))
         return false;
-    mm_sender_build(sender, style, sender->queue->send, first, write, rings);
-    return mm_gda_take_turn(MM_ALONE, sender->queue, style.route, first, end, rings, watch,
-                            sender->path);
+    const bool rings = end % (batch * blocks) == 0;
+    mm_sender_build(sender, style, sender->queue->send, end - blocks, write, rings);
+    const struct mm_gda_bell bell = mm_gda_bell_of(sender->queue);
+    if (!mm_gda_await_turn(MM_ALONE, sender->queue, style.route, end - blocks, watch, sender->path,
+                           &turn))
+        return false;
+    mm_gda_pass_turn(sender->queue, bell, style.route, turn, end, rings);
+    return true;
 }
 
 MM_WORKER struct mm_segment mm_describe_write(const struct mm_sender *sender, struct mm_write write)

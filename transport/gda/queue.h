@@ -1,6 +1,5 @@
 /*
- * A queue that any number of workers share, in steps: reserve, await room, build, publish,
- * complete.
+ * A queue that any number of workers share, in steps: reserve, build, publish, complete.
  *
  * A batch is what one worker publishes with one doorbell. Only its last request is signalled, so
  * batch n completes in entry n, and whoever awaits it looks there and nowhere else.
@@ -8,7 +7,7 @@
 #ifndef MM_TRANSPORT_GDA_QUEUE_H
 #define MM_TRANSPORT_GDA_QUEUE_H
 
-#include "base/lanes.h"
+#include "base/spread.h"
 #include "base/watch.h"
 #include "transport/gda/cqe.h"
 
@@ -54,40 +53,36 @@ MM_ANYWHERE uint64_t mm_mark_after(uint64_t completed, uint32_t position, uint64
     return mm_mark(index + (uint16_t)(mm_cqe_index(last) + 1 - index), position + 1);
 }
 
-MM_WORKER uint32_t mm_gda_reserve(struct mm_gda_queue *queue, uint32_t blocks)
-{
-    return mm_claim(MM_TOGETHER, &queue->reserved, blocks);
-}
-
 /* Moves `completed` over the entries that have arrived, one a lane. False at an error. */
 MM_WORKER bool mm_gda_reap(enum mm_party party, struct mm_gda_queue *queue, uint64_t completed)
 {
-    const uint32_t lane = mm_party_lane(party);
-    const uint32_t position = (uint32_t)completed + lane;
+    const uint32_t position = (uint32_t)completed + mm_party_lane(party);
     const uint64_t last = mm_cqe_load(queue->completions, position);
     const bool arrived = mm_cqe_arrived(queue->completions, position, last);
     const uint32_t done = mm_party_ballot(party, arrived && mm_cqe_opcode(last) == MM_CQE_DONE);
-    const uint32_t count = (uint32_t)mm_count_bits(done & ~(done + 1));
+    const uint32_t count = (uint32_t)mm_count_bits(done & ~(done + 1)), lane = mm_party_lane(party);
+    completed = mm_mark(mm_mark_index(completed), position - lane); /* as it was, but not held */
     if (count != 0 && lane == count - 1)
         mm_compare_swap64(&queue->completed, completed, mm_mark_after(completed, position, last),
                           MM_SCOPE_DEVICE);
     return !arrived || lane != count;
 }
 
-/* Waits until the blocks before `end` are free to write. */
-MM_WORKER bool mm_gda_await_room_as(enum mm_party party, struct mm_gda_queue *queue, uint32_t end,
-                                    const struct mm_watch *watch, struct mm_path path)
+/* Takes the `blocks` before `*end`, and waits until they are free to write. */
+MM_WORKER bool mm_gda_reserve(enum mm_party party, struct mm_gda_queue *queue, uint32_t blocks,
+                              const struct mm_watch *watch, struct mm_path path, uint32_t *end)
 {
     struct mm_wait wait = {0, 0};
-    for (;;) {
-        const int32_t depth = (int32_t)queue->send.blocks;
-        /* Orders the NIC's reads of these blocks before this lane's writes. */
-        const uint64_t completed = mm_load_acquire64(&queue->completed, MM_SCOPE_DEVICE);
-        const int32_t spare = mm_mark_blocks_past(completed, end) + depth;
-        if (mm_party_agrees(party, spare >= 0))
-            return true;
+    uint32_t first = 0;
+    if (mm_party_lane(party) == 0)
+        first = mm_add_relaxed32(&queue->reserved, blocks, MM_SCOPE_DEVICE);
+    /* Orders the NIC's reads of the blocks before this lane's writes. It overlaps the add. */
+    int32_t depth = (int32_t)queue->send.blocks;
+    uint64_t completed = mm_load_acquire64(&queue->completed, MM_SCOPE_DEVICE);
+    *end = (uint32_t)mm_party_first(party, first) + blocks;
+    while (!mm_party_agrees(party, mm_mark_blocks_past(completed, *end) >= -depth)) {
         /* Whoever is more than a lap behind leaves the completions to those ahead. */
-        if (mm_party_agrees(party, spare >= -depth) &&
+        if (mm_party_agrees(party, mm_mark_blocks_past(completed, *end) >= -2 * depth) &&
             !mm_party_agrees(party, mm_gda_reap(party, queue, mm_party_first(party, completed)))) {
             mm_raise(watch, MM_CAUSE_NIC_ERROR, path, 0);
             mm_party_sync(party);
@@ -95,13 +90,10 @@ MM_WORKER bool mm_gda_await_room_as(enum mm_party party, struct mm_gda_queue *qu
         }
         if (!mm_keep_waiting_as(party, watch, &wait, MM_CAUSE_NO_ROOM, path))
             return false;
+        depth = (int32_t)queue->send.blocks; /* rather than hold it in a register */
+        completed = mm_load_acquire64(&queue->completed, MM_SCOPE_DEVICE);
     }
-}
-
-MM_WORKER bool mm_gda_await_room(struct mm_gda_queue *queue, uint32_t end,
-                                 const struct mm_watch *watch, struct mm_path path)
-{
-    return mm_gda_await_room_as(MM_TOGETHER, queue, end, watch, path);
+    return true;
 }
 
 /* What ringing needs of a queue. */
@@ -126,42 +118,49 @@ MM_WORKER void mm_gda_ring(enum mm_ordering ordering, struct mm_gda_bell bell,
         mm_ring_ordered(ordering, bell.record, bell.doorbell, bell.number, end, route.scope);
 }
 
-/*
- * Takes the turn of the blocks from `first` to `end`, and passes it on. Unless it `rings`, they
- * join the next batch.
- */
-MM_WORKER bool mm_gda_take_turn(enum mm_party party, struct mm_gda_queue *queue,
-                                struct mm_gda_route route, uint32_t first, uint32_t end, bool rings,
-                                const struct mm_watch *watch, struct mm_path path)
+/* Waits for the turn of the blocks from `first`, and gives the mark that it starts at. */
+MM_WORKER bool mm_gda_await_turn(enum mm_party party, const struct mm_gda_queue *queue,
+                                 struct mm_gda_route route, uint32_t first,
+                                 const struct mm_watch *watch, struct mm_path path, uint64_t *turn)
 {
-    /* A fence empties the L1 cache, so what follows each is read while it waits. */
-    uint32_t *record = queue->record;
-    uint64_t turn = mm_load_ahead64(&queue->published);
+    mm_party_sync(party); /* so that the first lane's fence covers every lane's stores */
+    *turn = mm_load_ahead64(&queue->published);
     /* Orders the payload and the requests, and the last turn's stores, before the record. */
     mm_order(route.scope);
-    for (struct mm_wait wait = {0, 0}; !mm_party_agrees(party, mm_mark_index(turn) == first);) {
+    for (struct mm_wait wait = {0, 0}; !mm_party_agrees(party, mm_mark_index(*turn) == first);) {
         if (!mm_keep_waiting_as(party, watch, &wait, MM_CAUSE_NO_PROGRESS, path))
             return false;
-        record = queue->record; /* rather than hold it in registers */
-        turn = mm_load_acquire64(&queue->published, MM_SCOPE_DEVICE);
-    }
-    if (mm_party_lane(party) == 0) {
-        const struct mm_gda_bell bell = {record, queue->doorbell, queue->send.number};
-        if (rings)
-            mm_gda_ring(MM_FENCED_RECORD, bell, route, end);
-        /* Orders all this before the next batch's record and doorbell, so neither goes back. */
-        mm_order(route.scope);
-        mm_publish64(&queue->published, mm_mark(end, (uint32_t)turn + rings));
+        *turn = mm_load_acquire64(&queue->published, MM_SCOPE_DEVICE);
     }
     return true;
 }
 
-MM_WORKER bool mm_gda_publish(struct mm_gda_queue *queue, struct mm_gda_route route, uint32_t first,
-                              uint32_t end, const struct mm_watch *watch, struct mm_path path)
+/* For one lane. Unless it `rings`, the blocks before `end` join the next batch. */
+MM_WORKER void mm_gda_pass_turn(struct mm_gda_queue *queue, struct mm_gda_bell bell,
+                                struct mm_gda_route route, uint64_t turn, uint32_t end, bool rings)
 {
-    mm_sync_lanes(); /* so that the first lane's fence covers every lane's stores */
-    if (!mm_gda_take_turn(MM_TOGETHER, queue, route, first, end, true, watch, path))
+    if (rings)
+        mm_gda_ring(MM_FENCED_RECORD, bell, route, end);
+    /* Orders all this before the next batch's record and doorbell, so neither goes back. */
+    mm_order(route.scope);
+    mm_publish64(&queue->published, mm_mark(end, (uint32_t)turn + rings));
+}
+
+#define MM_GDA_QUEUE_AT(member) offsetof(struct mm_gda_queue, member)
+
+/* `ends` starts with the queue. As a fence empties the L1 cache, a load would lengthen the turn. */
+MM_WORKER bool mm_gda_publish(struct mm_gda_queue *queue, struct mm_spread ends,
+                              struct mm_gda_route route, uint32_t first, uint32_t end,
+                              const struct mm_watch *watch, struct mm_path path)
+{
+    uint64_t turn;
+    if (!mm_gda_await_turn(MM_TOGETHER, queue, route, first, watch, path, &turn))
         return false;
+    const struct mm_gda_bell bell = {(uint32_t *)mm_spread_address(ends, MM_GDA_QUEUE_AT(record)),
+                                     (uint64_t *)mm_spread_address(ends, MM_GDA_QUEUE_AT(doorbell)),
+                                     mm_spread32(ends, MM_GDA_QUEUE_AT(send.number))};
+    if (mm_lane_afresh() == 0)
+        mm_gda_pass_turn(queue, bell, route, turn, end, true);
     mm_sync_lanes(); /* orders the new mark before any lane's flush */
     return true;
 }

@@ -61,30 +61,72 @@ MM_WORKER struct mm_wqe mm_gda_wqe(const struct mm_gda_link *gda, int peer, uint
     return wqe;
 }
 
-/* As mm_wqe_write, but each part is read or computed at its store, so few are held at once. */
-MM_WORKER void mm_gda_build_put(const struct mm_gda_link *gda, struct mm_send_queue queue, int peer,
-                                struct mm_put put, uint32_t index, bool signalled)
+/* A path's two ends: its queue, and the peer's window. */
+MM_WORKER struct mm_spread mm_gda_ends_of(const struct mm_gda_link *gda, struct mm_path path)
 {
-    MM_FROM_HERE32(peer);
-    mm_wqe_store_control(queue, mm_gda_wqe(gda, peer, put.to, index, signalled), MM_WQE_WRITE, 1);
-    struct mm_segment *operand =
-        mm_wqe_store_remote(queue, mm_gda_wqe(gda, peer, put.to, index, signalled));
-    MM_FROM_HERE64(put.from);
-    const struct mm_wqe_data data = {gda->local_address + put.from, gda->local_key, put.bytes};
-    *operand = mm_wqe_data_segment(data);
+    static_assert(MM_GDA_QUEUE_AT(reserved) <= MM_SPREAD_SECOND &&
+                      sizeof(struct mm_gda_target) == MM_SPREAD_SECOND,
+                  "each fits a record");
+    MM_FROM_HERE32(path.peer);
+    return mm_spread_of(mm_gda_queue_of(gda, path), &gda->targets[path.peer]);
 }
 
-MM_WORKER void mm_gda_build(const struct mm_gda_link *gda, const struct mm_gda_queue *queue,
-                            int peer, struct mm_message message, struct mm_batch batch,
-                            uint32_t end)
+#define MM_GDA_TARGET_AT(member) (MM_SPREAD_SECOND + offsetof(struct mm_gda_target, member))
+
+/* A lane's request, if it has one. Each is a write with one operand. */
+struct mm_gda_write {
+    bool exists;
+    bool signalled;
+    uint32_t index;
+    uint64_t to;
+};
+
+/* As mm_wqe_store_head, for all lanes at once, and holding one segment at a time. */
+MM_WORKER struct mm_segment *mm_gda_store_heads(const struct mm_gda_link *gda,
+                                                struct mm_spread ends, struct mm_gda_write write)
 {
-    const struct mm_send_queue send = {queue->send.ring, gda->depth, queue->send.number};
+    const uint32_t vector_segments = (uint32_t)gda->vector_segments;
+    const struct mm_send_queue queue = {
+        (struct mm_segment *)mm_spread_address(ends, MM_GDA_QUEUE_AT(send.ring)), gda->depth,
+        mm_spread32(ends, MM_GDA_QUEUE_AT(send.number))};
+    struct mm_segment *place = mm_wqe_segment(queue, write.index, 0);
+    if (write.exists)
+        *place = mm_wqe_control_segment(write.index, MM_WQE_WRITE, queue.number,
+                                        vector_segments + 3, write.signalled);
+    MM_UNROLL
+    for (uint32_t i = 0; i < MM_FULL_VECTOR && i < vector_segments; i++) {
+        const uint32_t at = MM_GDA_TARGET_AT(vector) + i * sizeof *place;
+        const struct mm_segment part = {mm_spread64(ends, at), mm_spread64(ends, at + 8)};
+        if (write.exists)
+            (place + 1)[i] = part;
+    }
+    const struct mm_segment remote =
+        mm_wqe_remote_segment(mm_spread64(ends, MM_GDA_TARGET_AT(address)) + write.to,
+                              mm_spread32(ends, MM_GDA_TARGET_AT(key)));
+    place = mm_wqe_segment(queue, write.index, vector_segments + 1);
+    if (write.exists)
+        *place = remote;
+    return place + 1;
+}
+
+MM_WORKER void mm_gda_build(const struct mm_gda_link *gda, struct mm_spread ends,
+                            struct mm_message message, struct mm_batch batch, uint32_t end)
+{
     const uint32_t blocks = gda->write_blocks, behind = batch.count - batch.put_slot;
+    MM_FROM_HERE64(message.put.to);
+    const struct mm_gda_write put = {batch.has_put, behind == 1, end - behind * blocks,
+                                     message.put.to};
+    struct mm_segment *operand = mm_gda_store_heads(gda, ends, put);
+    const struct mm_wqe_data data = {gda->local_address + message.put.from, gda->local_key,
+                                     message.put.bytes};
     if (batch.has_put)
-        mm_gda_build_put(gda, send, peer, message.put, end - behind * blocks, behind == 1);
+        *operand = mm_wqe_data_segment(data);
+    if (!message.signalled)
+        return;
+    const struct mm_gda_write signal = {batch.has_signal, true, end - blocks, message.signal.to};
+    operand = mm_gda_store_heads(gda, ends, signal);
     if (batch.has_signal)
-        mm_wqe_write_word(send, mm_gda_wqe(gda, peer, message.signal.to, end - blocks, true),
-                          message.signal.value);
+        *operand = mm_wqe_word_segment(message.signal.value);
 }
 
 /*
@@ -98,9 +140,10 @@ MM_WORKER bool mm_gda_flush_and_signal(const struct mm_gda_link *gda, const stru
     struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
     const uint32_t add_blocks = mm_wqe_blocks(4 + (uint32_t)gda->vector_segments);
     const uint32_t blocks = add_blocks + gda->write_blocks;
-    const uint32_t first = mm_gda_reserve(queue, blocks);
-    if (!mm_gda_await_room(queue, first + blocks, watch, path))
+    uint32_t end;
+    if (!mm_gda_reserve(MM_TOGETHER, queue, blocks, watch, path, &end))
         return false;
+    const uint32_t first = end - blocks;
     if (mm_lane() == 0) {
         const struct mm_wqe_data result = {gda->local_address + gda->scratch + 8, gda->local_key,
                                            8};
@@ -111,7 +154,7 @@ MM_WORKER bool mm_gda_flush_and_signal(const struct mm_gda_link *gda, const stru
                           signal.value);
         mm_wqe_segment(queue->send, last, 0)->high = (uint64_t)(MM_WQE_SIGNALLED | FENCE) << 24;
     }
-    return mm_gda_publish(queue, gda->route, first, first + blocks, watch, path);
+    return mm_gda_publish(queue, mm_gda_ends_of(gda, path), gda->route, first, end, watch, path);
 }
 
 MM_WORKER bool mm_gda_send(const struct mm_gda_link *gda, const struct mm_watch *watch,
@@ -123,14 +166,16 @@ MM_WORKER bool mm_gda_send(const struct mm_gda_link *gda, const struct mm_watch 
     message.signalled = message.signalled && !flushes;
     MM_NO_UNROLL
     for (uint32_t sent = 0; sent < mm_message_slots(message); sent += most) {
+        const struct mm_spread ends = mm_gda_ends_of(gda, path);
         struct mm_gda_queue *queue = mm_gda_queue_of(gda, path);
-        const uint32_t length = mm_message_batch(message, sent, most).count * blocks;
-        const uint32_t end = mm_gda_reserve(queue, length) + length;
-        if (!mm_gda_await_room(queue, end, watch, path))
+        uint32_t end;
+        if (!mm_gda_reserve(MM_TOGETHER, queue,
+                            mm_message_batch(message, sent, most).count * blocks, watch, path,
+                            &end))
             return false;
-        mm_gda_build(gda, queue, path.peer, message, mm_message_batch(message, sent, most), end);
+        mm_gda_build(gda, ends, message, mm_message_batch(message, sent, most), end);
         const uint32_t first = end - mm_message_batch(message, sent, most).count * blocks;
-        if (!mm_gda_publish(mm_gda_queue_of(gda, path), gda->route, first, end, watch, path))
+        if (!mm_gda_publish(queue, ends, gda->route, first, end, watch, path))
             return false;
     }
     return !flushes || mm_gda_flush_and_signal(gda, watch, path, message.signal);

@@ -85,7 +85,7 @@ MM_ANYWHERE uint64_t mm_doorbell_value(uint32_t number, uint32_t next)
 
 MM_ANYWHERE uint32_t mm_record_value(uint32_t next)
 {
-    return mm_swap32(next & 0xffff);
+    return mm_swap32(next) & 0xffff0000U;
 }
 
 /* The segments before a request's own operands. */
@@ -94,34 +94,37 @@ MM_ANYWHERE uint32_t mm_wqe_head(struct mm_wqe wqe)
     return 2 + (uint32_t)wqe.vector_segments;
 }
 
-/* Writes the control segment, for `rest` operands, and the vector. They fit the first block. */
-MM_WORKER void mm_wqe_store_control(struct mm_send_queue queue, struct mm_wqe wqe, uint32_t opcode,
-                                    uint32_t rest)
+MM_ANYWHERE struct mm_segment mm_wqe_control_segment(uint32_t index, uint32_t opcode,
+                                                     uint32_t number, uint32_t segments,
+                                                     bool signalled)
 {
-    struct mm_segment *block = mm_wqe_segment(queue, wqe.index, 0);
-    const struct mm_segment control = {
-        mm_wqe_control(wqe.index, opcode, queue.number, mm_wqe_head(wqe) + rest),
-        wqe.signalled ? (uint64_t)MM_WQE_SIGNALLED << 24 : 0};
-    block[0] = control;
-    MM_NO_UNROLL
-    for (uint32_t i = 0; i != (uint32_t)wqe.vector_segments; i++)
-        (block + 1)[i] = wqe.vector[i];
+    const struct mm_segment segment = {mm_wqe_control(index, opcode, number, segments),
+                                       signalled ? (uint64_t)MM_WQE_SIGNALLED << 24 : 0};
+    return segment;
 }
 
-/* Writes the remote address. Gives the first operand's place, which is always in that block. */
-MM_WORKER struct mm_segment *mm_wqe_store_remote(struct mm_send_queue queue, struct mm_wqe wqe)
+MM_ANYWHERE struct mm_segment mm_wqe_remote_segment(uint64_t address, uint32_t key)
 {
-    struct mm_segment *place = mm_wqe_segment(queue, wqe.index, mm_wqe_head(wqe) - 1);
-    const struct mm_segment remote = {mm_swap64(wqe.remote_address), mm_swap32(wqe.remote_key)};
-    *place = remote;
-    return place + 1;
+    const struct mm_segment segment = {mm_swap64(address), mm_swap32(key)};
+    return segment;
 }
 
+/*
+ * Writes those, for `rest` more, and gives the place of the first. The vector is always in the
+ * control segment's block, and the first operand in the remote address's.
+ */
 MM_WORKER struct mm_segment *mm_wqe_store_head(struct mm_send_queue queue, struct mm_wqe wqe,
                                                uint32_t opcode, uint32_t rest)
 {
-    mm_wqe_store_control(queue, wqe, opcode, rest);
-    return mm_wqe_store_remote(queue, wqe);
+    const uint32_t head = mm_wqe_head(wqe);
+    struct mm_segment *control = mm_wqe_segment(queue, wqe.index, 0);
+    struct mm_segment *remote = mm_wqe_segment(queue, wqe.index, head - 1);
+    *control = mm_wqe_control_segment(wqe.index, opcode, queue.number, head + rest, wqe.signalled);
+    MM_NO_UNROLL
+    for (int i = 0; i < wqe.vector_segments; i++)
+        control[1 + i] = wqe.vector[i];
+    *remote = mm_wqe_remote_segment(wqe.remote_address, wqe.remote_key);
+    return remote + 1;
 }
 
 /* Local memory, as a data segment names it. */
@@ -146,12 +149,17 @@ MM_WORKER void mm_wqe_write(struct mm_send_queue queue, struct mm_wqe wqe, struc
         *operand = mm_wqe_data_segment(data);
 }
 
-/* An inline write of 8 bytes from a register. It is as long as a write by pointer. */
+/* 8 bytes inline, which are as long as a data segment. */
+MM_WORKER struct mm_segment mm_wqe_word_segment(uint64_t value)
+{
+    const struct mm_segment segment = {
+        mm_join(mm_swap32(MM_WQE_INLINE | sizeof value), (uint32_t)value), value >> 32};
+    return segment;
+}
+
 MM_WORKER void mm_wqe_write_word(struct mm_send_queue queue, struct mm_wqe wqe, uint64_t value)
 {
-    const struct mm_segment word = {
-        mm_join(mm_swap32(MM_WQE_INLINE | sizeof value), (uint32_t)value), value >> 32};
-    *mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, 1) = word;
+    *mm_wqe_store_head(queue, wqe, MM_WQE_WRITE, 1) = mm_wqe_word_segment(value);
 }
 
 /* Reads `words` up to the next multiple of 4 bytes. */

@@ -70,10 +70,10 @@ MM_WORKER bool mm_contact_request(const struct mm_link *link, struct mm_path pat
         gda->local_address + offsetof(struct mm_contact_window, old_sum), gda->local_key, 8};
     const uint32_t blocks =
         kind == MM_CONTACT_NOP ? 1 : mm_wqe_blocks(4 + (uint32_t)gda->vector_segments);
-    const uint64_t first = mm_gda_reserve(queue, blocks);
-    const uint32_t index = (uint32_t)first;
-    if (!mm_gda_await_room(queue, first + blocks, &link->watch, path))
+    uint32_t end;
+    if (!mm_gda_reserve(MM_TOGETHER, queue, blocks, &link->watch, path, &end))
         return false;
+    const uint32_t index = end - blocks;
     if (mm_lane() == 0 && kind == MM_CONTACT_NOP)
         mm_wqe_store(queue->send, index, 0,
                      mm_wqe_control(index, MM_WQE_NOP, queue->send.number, 1),
@@ -83,7 +83,8 @@ MM_WORKER bool mm_contact_request(const struct mm_link *link, struct mm_path pat
             queue->send,
             mm_gda_wqe(gda, path.peer, offsetof(struct mm_contact_window, sum), index, true), 1,
             result);
-    if (!mm_gda_publish(queue, gda->route, first, first + blocks, &link->watch, path) ||
+    if (!mm_gda_publish(queue, mm_gda_ends_of(gda, path), gda->route, index, end, &link->watch,
+                        path) ||
         !mm_flush(MM_LINK_GDA, link, path))
         return false;
     uint64_t sum;
