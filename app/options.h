@@ -42,6 +42,8 @@ struct mm_option {
     bool may_differ; /* between processes */
 };
 
+#define MM_FROM(low, high) .least = (low), .most = (high)
+
 struct mm_option_group {
     const char *title;
     const struct mm_option *options;

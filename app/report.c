@@ -2,6 +2,9 @@
 
 #include "app/progress.h"
 
+#include <dirent.h>
+#include <fnmatch.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -15,11 +18,30 @@ const struct mm_option mm_report_options[] = {
     {0},
 };
 
+/* By what each name leads to, as those in a Hugging Face cache are links. */
+static bool is_part_of_checkpoint(const char *path, const char *folder)
+{
+    static const char *const parts[] = {"config.json", "*.index.json", "model*.safetensors",
+                                        "*-of-*.safetensors"};
+    DIR *listing = opendir(folder);
+    bool found = false;
+    for (const struct dirent *entry; listing && !found && (entry = readdir(listing));) {
+        char other[PATH_MAX];
+        snprintf(other, sizeof other, "%s/%s", folder, entry->d_name);
+        for (size_t i = 0; i < MM_LENGTH(parts); i++)
+            found |= fnmatch(parts[i], entry->d_name, 0) == 0 && mm_file_is_same(path, other);
+    }
+    if (listing)
+        closedir(listing);
+    return found;
+}
+
 enum mm_status mm_report_check_files(struct mm_report_options paths,
                                      const struct mm_named_file *others, size_t count)
 {
     struct mm_named_file files[count + 2];
-    memcpy(files + 2, others, count * sizeof *others);
+    for (size_t i = 0; i < count; i++)
+        files[2 + i] = others[i];
     files[0] = (struct mm_named_file){"--json", paths.json, true};
     files[1] = (struct mm_named_file){"--csv", paths.csv, true};
     for (size_t i = 0; i < count + 2; i++) {
@@ -27,7 +49,8 @@ enum mm_status mm_report_check_files(struct mm_report_options paths,
             continue;
         MM_TRY(mm_file_check_writable(files[i].path));
         for (size_t other = i + 1; other < count + 2; other++)
-            if (files[other].path && mm_file_is_same(files[i].path, files[other].path))
+            if (files[other].path && (mm_file_is_same(files[i].path, files[other].path) ||
+                                      is_part_of_checkpoint(files[i].path, files[other].path)))
                 return mm_fail(MM_BAD_INPUT, "%s and %s both name '%s'; give each its own file",
                                files[i].flag, files[other].flag, files[i].path);
     }
@@ -65,7 +88,9 @@ static void record_failure(void *argument, enum mm_status status, const char *ca
     struct mm_report *report = argument;
     pthread_mutex_lock(&report->lock);
     /* A run that was refused leaves earlier files as they are. */
-    if (json_array_size(report->rows) == 0 && (!report->row || status == MM_BAD_INPUT))
+    const size_t kept = json_array_size(report->rows) +
+                        json_array_size(json_object_get(report->document, "results"));
+    if (kept == 0 && (!report->row || status == MM_BAD_INPUT))
         return;
     json_object_set_new(report->document, "error", mm_json_text(cause));
     if (report->row) {
@@ -170,13 +195,20 @@ void mm_report_add_to_row(struct mm_report *report, json_t *fields)
     pthread_mutex_unlock(&report->lock);
 }
 
+enum mm_status mm_report_save(struct mm_report *report)
+{
+    pthread_mutex_lock(&report->lock);
+    const enum mm_status status = save(report, false);
+    pthread_mutex_unlock(&report->lock);
+    return status;
+}
+
 enum mm_status mm_report_end_row(struct mm_report *report)
 {
     pthread_mutex_lock(&report->lock);
     append_row(report);
-    const enum mm_status status = save(report, false);
     pthread_mutex_unlock(&report->lock);
-    return status;
+    return mm_report_save(report);
 }
 
 json_t *mm_report_take_row(struct mm_report *report)

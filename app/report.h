@@ -53,6 +53,8 @@ void mm_report_add_to_system(struct mm_report *report, json_t *fields);
 /* Begins a row if none is under way. */
 void mm_report_add_to_row(struct mm_report *report, json_t *fields);
 enum mm_status mm_report_end_row(struct mm_report *report);
+/* As the end of a row does. */
+enum mm_status mm_report_save(struct mm_report *report);
 /* Sets the row under way aside, so that a failure is not laid on it. Add it again to go on. */
 json_t *mm_report_take_row(struct mm_report *report);
 

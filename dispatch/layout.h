@@ -46,6 +46,12 @@ uint64_t mm_layout_bind(const struct mm_placement *placement, char *block, struc
 /* The most that one peer is sent in one leg. */
 void mm_layout_leg_limits(const struct mm_work *work, uint64_t *bytes, uint64_t *messages);
 
+/* Whether a token may cross to a node of that size once, and be forwarded there. */
+static inline bool mm_nodes_can_forward(uint32_t node_ranks, uint32_t ranks)
+{
+    return node_ranks > 1 && node_ranks < ranks && node_ranks <= MM_MAX_NODE_RANKS;
+}
+
 MM_END_C
 
 #endif

@@ -32,11 +32,17 @@ minimoe_status minimoe_check_begin(minimoe_layer *layer, void *stream)
     return (minimoe_status)mm_group_agree(&layer->group, start_afresh(layer, stream));
 }
 
+static minimoe_status refuse_without_begin(void)
+{
+    return (minimoe_status)mm_fail(MM_BAD_INPUT,
+                                   "no check is open; call minimoe_check_begin first");
+}
+
 minimoe_status minimoe_check_audit(minimoe_layer *layer, uint64_t *digest, void *stream)
 {
     const struct mm_step_ops *steps = layer->config.steps;
     if (!layer->checking)
-        return mm_fail(MINIMOE_BAD_INPUT, "no check is open; call minimoe_check_begin first");
+        return refuse_without_begin();
     const enum mm_status status = steps->audit(&layer->engine, digest, stream);
     return (minimoe_status)(status != MM_OK ? status
                                             : steps->poison(&layer->engine, false, stream));
@@ -97,6 +103,8 @@ static enum mm_status compare_checksums(minimoe_layer *layer)
 
 minimoe_status minimoe_check_end(minimoe_layer *layer, void *stream)
 {
+    if (!layer->checking)
+        return refuse_without_begin();
     const minimoe_status status = minimoe_wait(layer, stream);
     return status != MINIMOE_OK ? status : (minimoe_status)compare_checksums(layer);
 }

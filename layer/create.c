@@ -105,7 +105,7 @@ static uint32_t node_size(const minimoe_layer *layer)
         first = MM_MIN(first, peer);
         last = MM_MAX(last, peer);
     }
-    const bool regular = size > 1 && size < ranks && size <= MM_MAX_NODE_RANKS &&
+    const bool regular = mm_nodes_can_forward((uint32_t)size, (uint32_t)ranks) &&
                          last - first + 1 == size && first % size == 0;
     return regular ? (uint32_t)size : 0;
 }

@@ -35,10 +35,9 @@ static enum mm_status describe_traffic(const minimoe_layer *layer, json_t *recor
 static void describe_gpu_kernel(const struct mm_engine *engine, json_t *record)
 {
     if (engine->use.registers)
-        json_object_update_new(record, json_pack("{sisisisisb}", "registers", engine->use.registers,
+        json_object_update_new(record, json_pack("{sisisisb}", "registers", engine->use.registers,
                                                  "spill_bytes", engine->use.spill_bytes,
                                                  "blocks_per_sm", engine->use.blocks_per_sm,
-                                                 "comm_sms", (int)engine->work.comm_blocks,
                                                  "paired_blocks", engine->work.job_blocks == 2));
 }
 
@@ -48,11 +47,12 @@ static enum mm_status describe(const minimoe_layer *layer, json_t *record)
     const struct mm_work *work = &layer->engine.work;
     MM_TRY(mm_transport_describe(layer->engine.transport, record));
     json_object_update_new(
-        record, json_pack("{sssssssisisbsI}", "kernel", kernels[layer->config.given.kernel],
-                          "main_loop", layer->config.experts->name, "mode",
-                          work->sums_results ? "throughput" : "latency", "waves", (int)work->waves,
-                          "sms", layer->engine.blocks, "forwards_in_node", work->node_ranks != 0,
-                          "buffer_bytes", (json_int_t)layer->buffer_bytes));
+        record,
+        json_pack("{sssssssisisisbsI}", "kernel", kernels[layer->config.given.kernel], "main_loop",
+                  layer->config.experts->name, "mode",
+                  work->sums_results ? "throughput" : "latency", "waves", (int)work->waves, "sms",
+                  layer->engine.blocks, "comm_sms", (int)work->comm_blocks, "forwards_in_node",
+                  work->node_ranks != 0, "buffer_bytes", (json_int_t)layer->buffer_bytes));
     describe_gpu_kernel(&layer->engine, record);
     return describe_traffic(layer, record);
 }

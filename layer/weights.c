@@ -118,8 +118,8 @@ static enum mm_status store_router(minimoe_weights *weights, const void *router,
                        router ? "shared gate" : "router matrix");
     MM_TRY(mm_device_use(device));
     MM_TRY(mm_device_copy(device, to->router, router, model->experts * row_bytes));
-    if (bias)
-        MM_TRY(mm_device_copy(device, to->bias, bias, model->experts * sizeof *bias));
+    static const float no_bias[MM_MAX_EXPERTS];
+    MM_TRY(mm_device_copy(device, to->bias, bias ? bias : no_bias, model->experts * sizeof *bias));
     if (shared_gate)
         MM_TRY(mm_device_copy(device, to->shared_gate, shared_gate, row_bytes));
     weights->has_router = true;

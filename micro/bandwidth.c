@@ -95,11 +95,19 @@ static enum mm_status sweep(struct mm_lab *lab, enum mm_link_kind kind)
             continue;
         json_t *name = mm_name_in(MM_MICRO_TRANSPORTS, kind);
         mm_lab_conclude(lab,
-                        json_pack("{ss so sf si}", "finding", "peak", "transport", name,
+                        json_pack("{ss sO sf si}", "finding", "peak", "transport", name,
                                   "peak_gb_per_s", peak, "bytes_at_90_percent",
                                   (int)sizes.values[i]),
                         "%s reaches 90%% of its peak, %.1f GB/s, at %u B.", json_string_value(name),
                         peak, sizes.values[i]);
+        if (peak < lab->options->least_gb_per_s)
+            mm_lab_conclude(
+                lab,
+                json_pack("{ss sO si si sf}", "finding", "below-minimum", "transport", name, "from",
+                          0, "to", lab->peer, "gb_per_s", peak),
+                "%s from rank 0 to rank %d peaks at %.3g GB/s, below the minimum of %g.",
+                json_string_value(name), lab->peer, peak, lab->options->least_gb_per_s);
+        json_decref(name);
         break;
     }
     return MM_OK;

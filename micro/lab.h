@@ -22,6 +22,7 @@ struct mm_lab {
     json_t *described; /* the transport, as it was on connecting */
     bool used_soft_nic;
 
+    json_t *samples; /* the last ping's times by name, if the user keeps them; else NULL */
     json_t *row;
     int rows;
     uint64_t trials;

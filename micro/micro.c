@@ -18,10 +18,12 @@ enum mm_status mm_experiment_run(const struct mm_experiment *experiment,
                          .ranks = rank->group->size,
                          .peer = options->peer > 0 ? options->peer : rank->group->size - 1,
                          .on_gpu = rank->device.kind == MM_DEVICE_CUDA,
+                         .samples = options->keeps_samples ? json_object() : NULL,
                          .skipped = "the options leave it no case to measure"};
     /* On a failure the job ends, and other ranks may still be using this one's memory. */
     MM_TRY(experiment->run(&lab));
     mm_lab_disconnect(&lab);
+    json_decref(lab.samples);
     if (lab.used_soft_nic && experiment->over_soft_nic)
         mm_lab_conclude(&lab, json_pack("{ss}", "finding", "caveat"), "Over the software NIC, %s.",
                         experiment->over_soft_nic);

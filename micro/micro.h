@@ -36,6 +36,8 @@ struct mm_micro_options {
     int peer;
     struct mm_list threads, blocks, batches, connections, live_values, blocks_per_sm, messages;
     double idle_s, load_s, pace;
+    double least_gb_per_s;
+    bool keeps_samples;
     bool is_short;
     bool published;
 };

@@ -201,10 +201,13 @@ static enum mm_status run_given(struct mm_lab *lab, enum mm_link_kind kind, enum
     for (int b = 0; b < blocks.count; b++)
         for (int t = 0; t < threads.count; t++)
             for (int i = 0; i < batches.count; i++) {
-                struct shape shape = {
-                    sharing,           blocks.values[b],
-                    threads.values[t], queues,
-                    batches.values[i], .cold_too = kind == MM_LINK_PROXY && options->idle_s >= 0};
+                struct shape shape = {sharing,
+                                      blocks.values[b],
+                                      threads.values[t],
+                                      queues,
+                                      batches.values[i],
+                                      .cold_too = kind == MM_LINK_PROXY &&
+                                                  (options->idle_s >= 0 || options->load_s >= 0)};
                 if (queues == 0)
                     shape.queues = shape.blocks * (sharing == PRIVATE ? shape.threads : 1);
                 MM_TRY(try_shape(lab, kind, shape));

@@ -84,7 +84,19 @@ static void point_at(struct mm_trial *trial, const void *records)
     trial->tallies = (struct mm_flood_tally *)(trial->samples + trial->ping.rounds);
 }
 
-static enum mm_status sum_up_ping(const struct mm_trial *trial, struct mm_outcome *outcome)
+/* The summary sorts them, so they are kept first. */
+static struct mm_summary sum_up_times(const struct mm_lab *lab, const char *name, double *us,
+                                      size_t count)
+{
+    json_t *kept = lab->samples ? json_array() : NULL;
+    for (size_t i = 0; kept && i < count; i++)
+        json_array_append_new(kept, json_real(us[i]));
+    json_object_set_new(lab->samples, name, kept);
+    return mm_summarize(us, count);
+}
+
+static enum mm_status sum_up_ping(const struct mm_lab *lab, const struct mm_trial *trial,
+                                  struct mm_outcome *outcome)
 {
     const struct mm_ping_tally *tally = &trial->ledger->ping;
     const struct mm_ping_sample *samples = trial->samples + trial->ping.warmup;
@@ -97,9 +109,9 @@ static enum mm_status sum_up_ping(const struct mm_trial *trial, struct mm_outcom
         us[count + i] = (double)samples[i].complete / outcome->ticks_per_us;
         us[2 * count + i] = (double)samples[i].round_trip / outcome->ticks_per_us;
     }
-    outcome->issue = mm_summarize(us, count);
-    outcome->complete = mm_summarize(us + count, count);
-    outcome->round_trip = mm_summarize(us + 2 * count, count);
+    outcome->issue = sum_up_times(lab, "issue", us, count);
+    outcome->complete = sum_up_times(lab, "complete", us + count, count);
+    outcome->round_trip = sum_up_times(lab, "round_trip", us + 2 * count, count);
     free(us);
     return MM_OK;
 }
@@ -130,7 +142,7 @@ static enum mm_status read_records(const struct mm_lab *lab, struct mm_trial tri
     point_at(&trial, records);
     *account = sum_up_flood(&trial);
     account->violations = trial.ledger->ping.violations;
-    const enum mm_status status = trial.ping.takes_part ? sum_up_ping(&trial, outcome) : MM_OK;
+    const enum mm_status status = trial.ping.takes_part ? sum_up_ping(lab, &trial, outcome) : MM_OK;
     mm_host_view_release(lab->me.device, records);
     return status;
 }
@@ -259,7 +271,10 @@ static void report_time(struct mm_lab *lab, const char *name, const struct mm_su
 {
     if (us->max == 0)
         return;
-    mm_lab_add(lab, json_pack("{s+o}", name, "_us", mm_summary_json(us)));
+    json_t *figure = mm_summary_json(us);
+    if (lab->samples)
+        json_object_set(figure, "samples", json_object_get(lab->samples, name));
+    mm_lab_add(lab, json_pack("{s+o}", name, "_us", figure));
     if (lab->on_gpu)
         mm_lab_add(lab, json_pack("{s+f}", name, "_cycles", us->p50 * ticks_per_us));
 }

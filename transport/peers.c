@@ -3,7 +3,6 @@
 #include "base/hash.h"
 #include "transport/topology.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -33,8 +32,6 @@ static enum mm_status introduce(const struct mm_transport_config *config,
                                 const struct mm_settings *settings, struct mm_peers *peers,
                                 struct mm_peer *me)
 {
-    char host[HOST_NAME_MAX + 1] = {0};
-    gethostname(host, sizeof host - 1);
     sched_getaffinity(getpid(), sizeof peers->cpus, &peers->cpus);
     const uint64_t shape[] = {config->window_bytes,
                               config->exchange_bytes,
@@ -45,10 +42,10 @@ static enum mm_status introduce(const struct mm_transport_config *config,
                               settings->nic_memory == MM_MEMORY_HOST,
                               (uint64_t)settings->ranks_per_node,
                               (uint64_t)settings->connection};
-    *me = (struct mm_peer){.host = hash_text(host),
-                           .shape = mm_hash_bytes(hash_text(settings->name), shape, sizeof shape),
+    *me = (struct mm_peer){.shape = mm_hash_bytes(hash_text(settings->name), shape, sizeof shape),
                            .process = getpid(),
                            .device = config->device};
+    gethostname(me->host, sizeof me->host - 1);
     if (config->device.kind == MM_DEVICE_CUDA)
         MM_TRY(introduce_gpu(peers, me));
     me->cores = mm_hash_bytes(0, &peers->cpus, sizeof peers->cpus);
@@ -112,7 +109,7 @@ enum mm_status mm_peers_meet(const struct mm_group *group, const struct mm_trans
 
 bool mm_same_host(const struct mm_peers *peers, int first, int second)
 {
-    return peers->all[first].host == peers->all[second].host;
+    return strcmp(peers->all[first].host, peers->all[second].host) == 0;
 }
 
 bool mm_same_process(const struct mm_peers *peers, int first, int second)

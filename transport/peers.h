@@ -4,10 +4,12 @@
 
 #include "transport/settings.h"
 
+#include <limits.h>
+
 MM_BEGIN_C
 
 struct mm_peer {
-    uint64_t host;  /* a hash of its name */
+    char host[HOST_NAME_MAX + 1];
     uint64_t cores; /* a hash of its `cpus` */
     uint64_t shape; /* a hash of what all ranks must agree on */
     uint8_t gpu[16];

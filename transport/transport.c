@@ -239,6 +239,23 @@ static const char *trace_fault(const struct mm_transport *transport, struct mm_f
     return NULL;
 }
 
+/* Adds to the message what a vendor asks for: the host and the NIC at each end. */
+static enum mm_status name_ends(const struct mm_transport *transport, enum mm_status status,
+                                int peer)
+{
+    const struct mm_nic *nic = transport->nic;
+    if (status == MM_BAD_INPUT || peer == MM_NO_PEER)
+        return status;
+    const int ends[] = {transport->link.rank, peer};
+    for (size_t i = 0; i < MM_LENGTH(ends); i++) {
+        const char *name = nic && nic->ops->name_of ? nic->ops->name_of(nic, ends[i]) : NULL;
+        mm_set_error_message(i == 0 ? "%s (rank %d is on %s%s%s" : "%s; rank %d on %s%s%s)",
+                             mm_error_message(), ends[i], transport->peers.all[ends[i]].host,
+                             name ? ", NIC " : "", name ? name : "");
+    }
+    return status;
+}
+
 enum mm_status mm_transport_status(const struct mm_transport *transport)
 {
     if (transport->link.kind == MM_LINK_COLLECTIVE)
@@ -251,10 +268,10 @@ enum mm_status mm_transport_status(const struct mm_transport *transport)
     const char *nic_error = trace_fault(transport, &traced.of_device);
     watch.faults = &traced;
     const enum mm_status status = mm_watch_status(&watch, transport->link.rank);
-    if (!nic_error)
-        return status;
-    return mm_fail(status, "%s: %s (status 0x%02x); check that link and the peer",
-                   mm_error_message(), nic_error, (unsigned)traced.of_device.detail);
+    if (nic_error)
+        mm_set_error_message("%s: %s (status 0x%02x); check that link and the peer",
+                             mm_error_message(), nic_error, (unsigned)traced.of_device.detail);
+    return name_ends(transport, status, traced.of_device.path.peer);
 }
 
 static json_t *list_warnings(const struct mm_transport *transport)

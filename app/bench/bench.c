@@ -13,7 +13,6 @@
 #include <string.h>
 
 #define FIELD(name) .offset = offsetof(struct mm_bench_options, name)
-#define FROM(low, high) .least = (low), .most = (high)
 #define TABLES "layer|communication"
 
 enum { TABLE_LAYER, TABLE_COMMUNICATION, TABLE_COUNT };
@@ -24,7 +23,7 @@ static const struct mm_option row_options[] = {
      "Names, gpt-oss-20b among them, or EXPERTSxHIDDENxINTERMEDIATExTOPK", MM_OPTION_NAMES,
      FIELD(shapes)},
     {"tokens", 0, "N[,N...]", NULL, "Tokens over all ranks (default: each shape's own)",
-     MM_OPTION_COUNTS, FIELD(tokens), FROM(1, MM_MAX_RANK_TOKENS)},
+     MM_OPTION_COUNTS, FIELD(tokens), MM_FROM(1, MM_MAX_RANK_TOKENS)},
     {"routing", 0, "uniform|zipf:S|hot:N|FILE", "uniform", "Given to the layer", MM_OPTION_TEXT,
      FIELD(routing)},
     {"tables", 0, "LIST", "layer,communication", "The second is of the first shape",
@@ -34,9 +33,9 @@ static const struct mm_option row_options[] = {
     {"pytorch", 0, "FILE", NULL, "Take PyTorch's times from JSON that scripts/bench saved",
      MM_OPTION_TEXT, FIELD(pytorch)},
     {"ranks", 0, "N", "4", "Of the second table", MM_OPTION_COUNT, FIELD(ranks),
-     FROM(2, MM_MAX_RANKS)},
+     MM_FROM(2, MM_MAX_RANKS)},
     {"link-gbps", 0, "RATE", "200", "The second table's limited link", MM_OPTION_REAL,
-     FIELD(link_gbps), FROM(0.001, 1e5)},
+     FIELD(link_gbps), MM_FROM(0.001, 1e5)},
     {0},
 };
 
@@ -44,14 +43,14 @@ static const struct mm_option method_options[] = {
     {"device", 0, "cpu|cuda", "cuda", "The CPU has no ceilings, and so no floors", MM_OPTION_CHOICE,
      FIELD(device)},
     {"iters", 'n', "N", "30", "Timed iterations of each figure", MM_OPTION_COUNT, FIELD(iters),
-     FROM(1, 10000)},
+     MM_FROM(1, 10000)},
     {"rest", 0, "SECONDS", "0.5", "Idle time before them", MM_OPTION_REAL, FIELD(rest_s),
-     FROM(0, 300)},
+     MM_FROM(0, 300)},
     {"main-loop", 0, MM_MAIN_LOOP_CHOICES, "auto", "As for run", MM_OPTION_TEXT, FIELD(main_loop)},
     {"waves", 0, "N", "0", "As for run", MM_OPTION_COUNT, FIELD(waves),
-     FROM(0, MM_MAX_RANK_TOKENS)},
+     MM_FROM(0, MM_MAX_RANK_TOKENS)},
     {"comm-sms", 0, "N", "0", "As for run", MM_OPTION_COUNT, FIELD(communication_sms),
-     FROM(0, 4096)},
+     MM_FROM(0, 4096)},
     {"dry-run", 0, NULL, NULL, "List the rows, and run nothing", MM_OPTION_FLAG, FIELD(dry_run)},
     {0},
 };
@@ -113,7 +112,7 @@ static enum mm_status resolve(struct mm_bench *bench, struct programme *programm
     const struct mm_bench_options *options = &bench->options;
     if (mm_processes()->count > 1)
         return mm_fail(MM_BAD_INPUT, "bench measures one GPU; start it without a launcher");
-    if (strcmp(options->routing, "model") == 0)
+    if (strcasecmp(options->routing, "model") == 0)
         return mm_fail(MM_BAD_INPUT,
                        "bench gives every layer the same routing, so it has no router; "
                        "use uniform, or time the router with minimoe run");

@@ -47,7 +47,8 @@ static void add_method(struct command *command, const struct mm_bench *bench)
         add_word(command, json_string("--dry-run"));
 }
 
-static void keep(struct mm_bench *bench, const struct mm_shape *shape, const json_t *document)
+static enum mm_status keep(struct mm_bench *bench, const struct mm_shape *shape,
+                           const json_t *document)
 {
     json_t *results = json_object_get(document, "results");
     for (size_t i = 0; i < json_array_size(results); i++)
@@ -55,6 +56,7 @@ static void keep(struct mm_bench *bench, const struct mm_shape *shape, const jso
     json_array_extend(bench->results, results);
     mm_report_set(&bench->report, "results", json_copy(bench->results));
     mm_report_add_to_system(&bench->report, json_incref(json_object_get(document, "system")));
+    return mm_report_save(&bench->report);
 }
 
 enum mm_status mm_bench_run(struct mm_bench *bench, const struct mm_shape *shape, int ranks,
@@ -73,9 +75,9 @@ enum mm_status mm_bench_run(struct mm_bench *bench, const struct mm_shape *shape
         add_word(&command, json_string(*words));
 
     json_t *document = NULL;
-    const enum mm_status status = mm_run_for_document(command.count, command.argv, &document);
+    enum mm_status status = mm_run_for_document(command.count, command.argv, &document);
     if (status == MM_OK && !bench->rehearsing)
-        keep(bench, shape, document);
+        status = keep(bench, shape, document);
     json_decref(document);
     json_decref(command.words);
     return status;

@@ -65,6 +65,20 @@ static void judge(struct doctor *doctor, const json_t *row)
                  mm_text_of(row, "detail"));
 }
 
+/* Only a real NIC has these. */
+static void say_nics(struct mm_report *report, const json_t *ran)
+{
+    const json_t *names = json_object_get(ran, "rank_nics"), *port = json_object_get(ran, "port");
+    for (size_t rank = 0; rank < json_array_size(names); rank++)
+        MM_REPORT_SAY(report, "    rank %zu: NIC %s", rank,
+                      json_string_value(json_array_get(names, rank)));
+    if (port)
+        MM_REPORT_SAY(report, "    rank 0's port: %g Gb/s %s, GID %s, memory by %s",
+                      json_number_value(json_object_get(port, "rate_gbps")),
+                      mm_text_of(port, "link_layer"), mm_text_of(port, "gid"),
+                      mm_text_of(ran, "nic_memory"));
+}
+
 static enum mm_status report_row(struct doctor *doctor, json_t *row)
 {
     struct mm_report *report = &doctor->report;
@@ -74,6 +88,7 @@ static enum mm_status report_row(struct doctor *doctor, json_t *row)
     MM_TRY(mm_report_end_row(report));
     if (*mm_text_of(row, "detail"))
         MM_REPORT_SAY(report, "    %s", mm_text_of(row, "detail"));
+    say_nics(report, json_object_get(row, "ran"));
     for (size_t i = 0; i < json_array_size(warnings); i++)
         mm_report_warn(report, "%s", json_string_value(json_array_get(warnings, i)));
     if (strcmp(mm_text_of(row, "nic"), "soft") == 0)
@@ -85,20 +100,12 @@ static enum mm_status report_row(struct doctor *doctor, json_t *row)
 /* Collective. On rank 0, the array gains the items of all the others' arrays. */
 static enum mm_status collect(struct mm_rank *rank, json_t *items)
 {
-    char *mine = json_dumps(items, JSON_COMPACT), *all = NULL;
-    const enum mm_status status =
-        mine ? mm_rank_collect(rank, mine, strlen(mine) + 1, (void **)&all)
-             : mm_fail(MM_UNAVAILABLE, "rank %d is out of memory", rank->group.rank);
-    const char *text = all;
-    for (int other = 1; all && other < rank->group.size; other++) {
-        text += strlen(text) + 1;
-        json_t *theirs = json_loads(text, 0, NULL);
-        json_array_extend(items, theirs);
-        json_decref(theirs);
-    }
-    free(mine);
-    free(all);
-    return status;
+    json_t *all;
+    MM_TRY(mm_rank_collect_json(rank, items, &all));
+    for (size_t other = 1; other < json_array_size(all); other++)
+        json_array_extend(items, json_array_get(all, other));
+    json_decref(all);
+    return MM_OK;
 }
 
 /* Collective. Empties the array. */
@@ -172,14 +179,7 @@ static enum mm_status run_rank(struct mm_rank *rank, void *argument)
 
 static enum mm_status resolve(struct doctor *doctor)
 {
-    const char *json = doctor->paths.json, *csv = doctor->paths.csv;
-    if (mm_processes()->index == 0) {
-        MM_TRY(json ? mm_file_check_writable(json) : MM_OK);
-        MM_TRY(csv ? mm_file_check_writable(csv) : MM_OK);
-        if (json && csv && mm_file_is_same(json, csv))
-            return mm_fail(MM_BAD_INPUT, "--json and --csv both name '%s'; give each its own file",
-                           json);
-    }
+    MM_TRY(mm_processes()->index == 0 ? mm_report_check_files(doctor->paths, NULL, 0) : MM_OK);
     MM_TRY(mm_launch_resolve(&doctor->launch, false));
     doctor->setting_list = mm_setting_options_list(&doctor->settings);
     doctor->transports_named = doctor->transports.count > 0;

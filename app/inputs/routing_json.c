@@ -113,15 +113,15 @@ static enum mm_status read_record(struct mm_routing_file *file, json_t *record)
                                     "the format is version %g and this program reads %d; "
                                     "use a newer miniMoE",
                                     version, MM_ROUTING_FORMAT_VERSION);
+    const char *type = json_string_value(mm_json_member(record, "type"));
+    if (type && strcasecmp(type, "route") != 0)
+        return MM_OK;
     json_t *experts = mm_json_member(record, "topk_ids");
     if (experts)
         return read_token(file, record, experts);
     json_t *counts = mm_json_member(record, "logical_count");
     if (counts)
         return read_load(file, counts);
-    const char *type = json_string_value(mm_json_member(record, "type"));
-    if (type && strcasecmp(type, "route") != 0)
-        return MM_OK;
     return mm_routing_file_fail(file, "the record has no topk_ids or logical_count; add one");
 }
 

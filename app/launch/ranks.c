@@ -234,6 +234,20 @@ enum mm_status mm_rank_collect(struct mm_rank *rank, const void *mine, uint64_t 
     return MM_OK;
 }
 
+enum mm_status mm_rank_collect_json(struct mm_rank *rank, const json_t *mine, json_t **all)
+{
+    char *text = json_dumps(mine, JSON_COMPACT), *texts = NULL;
+    const enum mm_status status =
+        mm_rank_collect(rank, text ? text : "", text ? strlen(text) + 1 : 1, (void **)&texts);
+    *all = texts ? json_array() : NULL;
+    const char *next = texts;
+    for (int other = 0; texts && other < rank->group.size; other++, next += strlen(next) + 1)
+        json_array_append_new(*all, *next ? json_loads(next, 0, NULL) : json_null());
+    free(text);
+    free(texts);
+    return status;
+}
+
 static void *run_member(void *context)
 {
     struct mm_rank *rank = context;

@@ -5,6 +5,8 @@
 #include "base/group.h"
 #include "layer/minimoe.h"
 
+#include <jansson.h>
+
 /* A collective that fails ends the job, and does not return. */
 struct mm_rank {
     struct mm_group group;
@@ -34,5 +36,7 @@ void mm_rank_once(struct mm_rank *rank, mm_rank_body action, void *argument);
 
 /* Collective. Rank 0 gets every rank's bytes end to end, and frees them; the others get NULL. */
 enum mm_status mm_rank_collect(struct mm_rank *rank, const void *mine, uint64_t bytes, void **all);
+/* The same, of JSON: rank 0 gets an array. */
+enum mm_status mm_rank_collect_json(struct mm_rank *rank, const json_t *mine, json_t **all);
 
 #endif

@@ -29,6 +29,11 @@ static bool share_gpu(const struct mm_seat *a, const struct mm_seat *b)
            memcmp(a->gpu.uuid, b->gpu.uuid, sizeof a->gpu.uuid) == 0;
 }
 
+bool mm_seats_share_device(const struct mm_seat *a, const struct mm_seat *b)
+{
+    return a->device.kind == MM_DEVICE_CPU ? share_host(a, b) : share_gpu(a, b);
+}
+
 int mm_seat_turn(const struct mm_seat *seats, int rank)
 {
     int turn = 0;

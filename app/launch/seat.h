@@ -17,6 +17,9 @@ struct mm_seat {
     bool far_from_gpu;  /* none of its CPUs is beside it */
 };
 
+/* The CPU ranks of a host are on one device. */
+bool mm_seats_share_device(const struct mm_seat *a, const struct mm_seat *b);
+
 /* How many lower ranks are on this rank's host and see the same GPUs. */
 int mm_seat_turn(const struct mm_seat *seats, int rank);
 

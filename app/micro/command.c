@@ -64,13 +64,6 @@ static void begin_table(struct command *command, const struct mm_experiment *exp
     mm_report_next_table(&command->report, command->columns);
 }
 
-static bool share_memory(const struct mm_seat *first, const struct mm_seat *second)
-{
-    return first->device.kind == MM_DEVICE_CPU
-               ? strcmp(first->host, second->host) == 0
-               : memcmp(first->gpu.uuid, second->gpu.uuid, sizeof first->gpu.uuid) == 0;
-}
-
 static void survey(const struct mm_seat *seats, int ranks, struct mm_micro_rank *me)
 {
     const bool on_gpu = me->device.kind == MM_DEVICE_CUDA;
@@ -80,7 +73,7 @@ static void survey(const struct mm_seat *seats, int ranks, struct mm_micro_rank 
     for (const struct mm_seat *seat = seats; seat < seats + ranks; seat++) {
         int sharing = 1;
         for (const struct mm_seat *other = seats; other < seats + ranks; other++)
-            sharing += other != seat && share_memory(seat, other);
+            sharing += other != seat && mm_seats_share_device(seat, other);
         me->sms = MM_MIN(me->sms, seat->gpu.sms);
         me->gpu_ranks = on_gpu ? MM_MAX(me->gpu_ranks, sharing) : 1;
         me->free_bytes = MM_MIN(me->free_bytes,
@@ -143,13 +136,23 @@ static enum mm_status run_rank(struct mm_rank *rank, void *argument)
     return status;
 }
 
+static enum mm_status judge_speed(const json_t *findings)
+{
+    for (size_t i = 0; i < json_array_size(findings); i++) {
+        const json_t *finding = json_array_get(findings, i);
+        if (strcmp(json_string_value(json_object_get(finding, "finding")), "below-minimum") == 0)
+            return mm_fail(MM_TOO_SLOW, "%s", json_string_value(json_object_get(finding, "text")));
+    }
+    return MM_OK;
+}
+
 static enum mm_status carry_out(struct command *command)
 {
     struct mm_micro_command_line *line = &command->line;
     const bool reports = mm_processes()->index == 0;
     if (line->fit)
         return reports ? mm_clock_fit_command(line->fit, line->report) : MM_OK;
-    MM_TRY(reports ? mm_report_check_files(line->report, &(struct mm_named_file){0}, 1) : MM_OK);
+    MM_TRY(reports ? mm_report_check_files(line->report, NULL, 0) : MM_OK);
     MM_TRY(mm_micro_options_resolve(line));
     if (reports) {
         mm_report_open(&command->report, line->report, false, "results", NULL);
@@ -157,7 +160,8 @@ static enum mm_status carry_out(struct command *command)
         mm_system_report_job(&command->report);
     }
     mm_ranks_run(line->launch.timeout_s, run_rank, command);
-    return reports ? mm_report_close(&command->report) : MM_OK;
+    MM_TRY(reports ? mm_report_close(&command->report) : MM_OK);
+    return judge_speed(command->findings);
 }
 
 static void list_experiments(void)

@@ -2,12 +2,12 @@
 
 #include "app/launch/processes.h"
 #include "base/parse.h"
+#include "transport/link.h"
 #include "transport/transport.h"
 
 #include <string.h>
 
 #define FIELD(name) .offset = offsetof(struct mm_micro_command_line, name)
-#define FROM(low, high) .least = (low), .most = (high)
 
 enum { MOST_ITERATIONS = 10000000, MOST_RUNS = 10000, MOST_SECONDS = 300 };
 
@@ -21,51 +21,52 @@ static const struct {
     struct mm_option option;
 } rows[] = {
     {NULL,
-     {"transport", 0, "LIST", NULL, "Any of gda, proxy and p2p (default: gda,proxy)",
+     {"transport", 0, "LIST", NULL,
+      "Any of gda, proxy and, for issue, bandwidth and pairs, p2p (default: gda,proxy)",
       MM_OPTION_NAMES, FIELD(transports)}},
     {"issue ordering completion rate bandwidth isolation occupancy",
      {"peer", 0, "RANK", NULL, "Rank 0's partner (default: the last rank)", MM_OPTION_COUNT,
-      FIELD(micro.peer), FROM(1, MM_MAX_RANKS - 1)}},
+      FIELD(micro.peer), MM_FROM(1, MM_MAX_RANKS - 1)}},
     {SIZED,
      {"minbytes", 'b', "SIZE", NULL,
       "The first payload, such as 7K; above 8, sizes are rounded up to 16s (default: the "
       "experiment's)",
-      MM_OPTION_COUNT, FIELD(micro.least_bytes), FROM(8, MM_MICRO_MOST_BYTES)}},
+      MM_OPTION_COUNT, FIELD(micro.least_bytes), MM_FROM(8, MM_MICRO_MOST_BYTES)}},
     {SIZED,
-     {"maxbytes", 'e', "SIZE", NULL, "The last payload (default: the experiment's)",
-      MM_OPTION_COUNT, FIELD(micro.most_bytes), FROM(8, MM_MICRO_MOST_BYTES)}},
+     {"maxbytes", 'e', "SIZE", NULL, "The most that a payload may be (default: the experiment's)",
+      MM_OPTION_COUNT, FIELD(micro.most_bytes), MM_FROM(8, MM_MICRO_MOST_BYTES)}},
     {SIZED,
      {"stepfactor", 'f', "N", NULL, "From one payload to the next (default: the experiment's)",
-      MM_OPTION_COUNT, FIELD(micro.step_factor), FROM(2, MM_MICRO_MOST_BYTES)}},
+      MM_OPTION_COUNT, FIELD(micro.step_factor), MM_FROM(2, MM_MICRO_MOST_BYTES)}},
     {NULL,
      {"iters", 'n', "N", NULL,
       "Timed operations of a latency, or launches of a caller; for rate and scaling, the same as "
       "--runs (default: 1000 operations on a GPU)",
-      MM_OPTION_COUNT, FIELD(micro.iters), FROM(1, MOST_ITERATIONS)}},
+      MM_OPTION_COUNT, FIELD(micro.iters), MM_FROM(1, MOST_ITERATIONS)}},
     {NULL,
      {"warmup", 'w', "N", NULL,
       "Untimed ones before them (default: 200 operations on a GPU; a rate has one checked run)",
-      MM_OPTION_COUNT, FIELD(micro.warmup), FROM(0, MOST_ITERATIONS)}},
+      MM_OPTION_COUNT, FIELD(micro.warmup), MM_FROM(0, MOST_ITERATIONS)}},
     {FLOODS,
      {"runs", 0, "N", NULL, "Timed runs of a rate (default: 5 on a GPU)", MM_OPTION_COUNT,
-      FIELD(micro.runs), FROM(1, MOST_RUNS)}},
+      FIELD(micro.runs), MM_FROM(1, MOST_RUNS)}},
     {FLOODS,
      {"laps", 0, "N", NULL,
       "The length of a run, in laps of each queue; long payloads and many queues get fewer "
       "(default: 100 on a GPU)",
-      MM_OPTION_COUNT, FIELD(micro.laps), FROM(1, 100000)}},
+      MM_OPTION_COUNT, FIELD(micro.laps), MM_FROM(1, 100000)}},
     {FLOODS " isolation",
      {"threads", 0, "N[,N...]", NULL,
       "Threads of a sending block; rate sweeps a list (default: the experiment's)",
-      MM_OPTION_COUNTS, FIELD(threads), FROM(1, MM_MICRO_MOST_THREADS)}},
+      MM_OPTION_COUNTS, FIELD(threads), MM_FROM(1, MM_MICRO_MOST_THREADS)}},
     {FLOODS " isolation",
      {"blocks", 0, "N[,N...]", NULL,
       "Sending blocks; rate and isolation sweep a list (default: the experiment's)",
-      MM_OPTION_COUNTS, FIELD(blocks), FROM(0, 1024)}},
+      MM_OPTION_COUNTS, FIELD(blocks), MM_FROM(0, 1024)}},
     {"rate scaling",
      {"batch", 0, "N[,N...]", NULL,
       "Writes a doorbell; for scaling, writes a visit (default: the experiment's)",
-      MM_OPTION_COUNTS, FIELD(batches), FROM(1, 16384)}},
+      MM_OPTION_COUNTS, FIELD(batches), MM_FROM(1, 16384)}},
     {"rate",
      {"sharing", 0, "LIST", NULL,
       "Any of private, lock, handover and warp (default: all in the usual sweep, else private)",
@@ -73,20 +74,27 @@ static const struct {
     {"rate",
      {"idle", 0, "SECONDS", NULL,
       "Before a cold proxy is timed; the paper's is 45 (default: 1 on a GPU)", MM_OPTION_REAL,
-      FIELD(micro.idle_s), FROM(0, MOST_SECONDS)}},
+      FIELD(micro.idle_s), MM_FROM(0, MOST_SECONDS)}},
     {"rate",
      {"load", 0, "SECONDS", NULL,
       "Of traffic before a warm one is; the paper's is 20 (default: 1 on a GPU)", MM_OPTION_REAL,
-      FIELD(micro.load_s), FROM(0, MOST_SECONDS)}},
+      FIELD(micro.load_s), MM_FROM(0, MOST_SECONDS)}},
     {"isolation",
      {"pace", 0, "RATE", NULL,
       "Messages a second from each end in the paced rows; 0 leaves those out (default: 30e6 on a "
       "GPU)",
-      MM_OPTION_REAL, FIELD(micro.pace), FROM(0, 1e12)}},
+      MM_OPTION_REAL, FIELD(micro.pace), MM_FROM(0, 1e12)}},
+    {"bandwidth pairs",
+     {"min-gb-per-s", 0, "RATE", "0",
+      "Exit with status 5 if a transport's peak goodput, or any pair's, is lower", MM_OPTION_REAL,
+      FIELD(micro.least_gb_per_s), MM_FROM(0, 1e9)}},
+    {"issue ordering completion bandwidth isolation",
+     {"samples", 0, NULL, NULL, "Save the time of every operation of a latency", MM_OPTION_FLAG,
+      FIELD(micro.keeps_samples)}},
     {"scaling",
      {"connections", 0, "N[,N...]", NULL,
       "Active connections of rank 0 (default: 2 to 6144 on a GPU)", MM_OPTION_COUNTS,
-      FIELD(connections), FROM(1, 1 << 22)}},
+      FIELD(connections), MM_FROM(1, 1 << 22)}},
     {"scaling",
      {"role", 0, "LIST", NULL,
       "Rank 0's: any of both, send and receive (default: all in the usual sweep, else both)",
@@ -96,13 +104,13 @@ static const struct {
       FIELD(callers)}},
     {"occupancy",
      {"live-values", 0, "N[,N...]", NULL, "Kept across the call: 8 or 32 (default: both)",
-      MM_OPTION_COUNTS, FIELD(live_values), FROM(8, 32)}},
+      MM_OPTION_COUNTS, FIELD(live_values), MM_FROM(8, 32)}},
     {"occupancy",
      {"blocks-per-sm", 0, "N[,N...]", NULL, "In the grid (default: 4,8)", MM_OPTION_COUNTS,
-      FIELD(blocks_per_sm), FROM(1, MM_MICRO_MOST_BLOCKS_AN_SM)}},
+      FIELD(blocks_per_sm), MM_FROM(1, MM_MICRO_MOST_BLOCKS_AN_SM)}},
     {"occupancy",
      {"messages", 0, "N[,N...]", NULL, "From each block that sends (default: 1,4,16)",
-      MM_OPTION_COUNTS, FIELD(messages), FROM(1, 32)}},
+      MM_OPTION_COUNTS, FIELD(messages), MM_FROM(1, 32)}},
     {NULL,
      {"short", 0, NULL, NULL, "Fewer cases and iterations, as all runs them", MM_OPTION_FLAG,
       FIELD(micro.is_short)}},
@@ -142,6 +150,9 @@ static enum mm_status check_lists(const char *name, const struct mm_micro_option
         if (micro->blocks.values[i] == 0 && strcmp(name, "isolation") != 0)
             return mm_fail(MM_BAD_INPUT,
                            "--blocks has 0, which only isolation can measure; give 1 or more");
+    if (micro->transports >> MM_LINK_P2P & 1 && !strstr("issue bandwidth pairs all", name))
+        return mm_fail(MM_BAD_INPUT, "%s measures queues, and p2p has none; give gda or proxy",
+                       name);
     for (int i = 0; i < micro->live_values.count; i++)
         if (micro->live_values.values[i] != 8 && micro->live_values.values[i] != 32)
             return mm_fail(MM_BAD_INPUT,

@@ -6,19 +6,18 @@
 
 #define FIELD(name) .offset = offsetof(struct mm_project_options, name)
 #define RUN_FIELD(name) .offset = offsetof(struct mm_run_options, name)
-#define FROM(low, high) .least = (low), .most = (high)
 
 enum { FEWEST_RANKS = 8, MOST_RANKS = 2048, MOST_BORROWED = 8 };
 
 static const struct mm_option cluster_options[] = {
     {"ranks", 0, "N[,N...]", NULL, "Ranks in all (default: 8, 16 and so on to 2048)",
-     MM_OPTION_COUNTS, FIELD(ranks), FROM(1, MM_MAX_RANKS)},
+     MM_OPTION_COUNTS, FIELD(ranks), MM_FROM(1, MM_MAX_RANKS)},
     {"nodes", 0, "N[,N...]", NULL, "Nodes in all, in place of --ranks", MM_OPTION_COUNTS,
-     FIELD(nodes), FROM(1, MM_MAX_RANKS)},
+     FIELD(nodes), MM_FROM(1, MM_MAX_RANKS)},
     {"ranks-per-node", 0, "N", "8", "A node's GPUs, each with a NIC", MM_OPTION_COUNT,
-     FIELD(ranks_per_node), FROM(1, MM_MAX_RANKS)},
+     FIELD(ranks_per_node), MM_FROM(1, MM_MAX_RANKS)},
     {"ranks-per-gpu", 0, "N", "1", "Ranks that share a GPU, as in a run on a lone one",
-     MM_OPTION_COUNT, FIELD(ranks_per_gpu), FROM(1, MM_MAX_RANKS)},
+     MM_OPTION_COUNT, FIELD(ranks_per_gpu), MM_FROM(1, MM_MAX_RANKS)},
     {"from", 0, "FILE[,FILE...]", NULL, "Take constants from the JSON of run, bench and micro",
      MM_OPTION_TEXT, FIELD(from)},
     {"nic", 'd', "real|soft", "real", "The kind of NIC whose figures --from takes",
@@ -41,7 +40,7 @@ static const struct mm_option layer_options[] = {
      MM_OPTION_TEXT, RUN_FIELD(placement)},
     {"redundant-experts", 0, "N", NULL,
      "Further copies of the busiest experts (default: enough for every rank to hold an expert)",
-     MM_OPTION_COUNT, RUN_FIELD(redundant_experts), FROM(0, MM_MAX_EXPERTS)},
+     MM_OPTION_COUNT, RUN_FIELD(redundant_experts), MM_FROM(0, MM_MAX_EXPERTS)},
     {0},
 };
 

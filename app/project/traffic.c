@@ -177,8 +177,8 @@ static enum mm_status lay_out(struct counter *counter, const struct mm_run_plan 
     MM_TRY(mm_config_read(&given, 0, plan->ranks, &counter->config));
     MM_TRY(mm_config_lay_out(&counter->config, 0, work, &transport, &needs));
     const uint32_t span = counter->direct_span;
-    const bool forwards = work->sums_results && span > 1 && span < work->ranks &&
-                          span <= MM_MAX_NODE_RANKS && work->ranks % span == 0;
+    const bool forwards =
+        work->sums_results && mm_nodes_can_forward(span, work->ranks) && work->ranks % span == 0;
     work->node_ranks = forwards ? span : 0;
     counter->traffic->work = *work;
     return MM_OK;

@@ -115,7 +115,7 @@ static json_t *identity(const struct mm_seat *seat, int rank)
 static void add_to_timeline(struct mm_run *run, const json_t *calls, int size,
                             const struct mm_variant *variant)
 {
-    char title[128];
+    char title[256];
     snprintf(title, sizeof title, "%" PRIu64 " tokens, %s", mm_plan_all_tokens(&run->plan, size),
              variant->name);
     mm_trace_file_add(&run->timeline, title, calls);
@@ -134,7 +134,7 @@ enum mm_status mm_explain(struct mm_runner *runner, struct mm_loop *loop, int si
     json_object_update_new(call, identity(&runner->seat, runner->group->rank));
     if (!with_timeline)
         json_object_del(call, "spans");
-    const enum mm_status status = mm_record_collect(runner, call, &calls);
+    const enum mm_status status = mm_rank_collect_json(runner->rank, call, &calls);
     if (calls)
         mm_record(runner, explanation(calls));
     if (calls && with_timeline)
@@ -170,4 +170,25 @@ void mm_explain_print(struct mm_report *report)
         say_pair(report, "tokens", json_object_get(pairs, "dispatch"));
         say_pair(report, "results", json_object_get(pairs, "combine"));
     }
+}
+
+enum mm_status mm_explain_too_slow(const struct mm_report *report, double least_tokens_per_s)
+{
+    for (size_t i = 0; i < json_array_size(report->rows); i++) {
+        const json_t *row = json_array_get(report->rows, i);
+        const json_t *busiest = json_object_get(row, "busiest_rank");
+        const json_t *pair = json_object_get(json_object_get(row, "slowest_pair"), "dispatch");
+        if (number(row, "tokens_per_s") >= least_tokens_per_s)
+            continue;
+        mm_set_error_message(
+            "%s ran %.0f tokens at %.0f a second, below the minimum of %.0f; look at the "
+            "busiest rank, %.0f on %s",
+            text(row, "variant"), number(row, "tokens"), number(row, "tokens_per_s"),
+            least_tokens_per_s, number(busiest, "rank"), text(busiest, "host"));
+        if (!json_is_object(pair))
+            return MM_TOO_SLOW;
+        return mm_fail(MM_TOO_SLOW, "%s, and at rank %.0f on %s, whose tokens came last",
+                       mm_error_message(), number(pair, "from"), text(pair, "from_host"));
+    }
+    return MM_OK;
 }

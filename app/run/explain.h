@@ -10,4 +10,7 @@ enum mm_status mm_explain(struct mm_runner *runner, struct mm_loop *loop, int si
 
 void mm_explain_print(struct mm_report *report);
 
+/* MM_TOO_SLOW at the first result under the threshold, naming where to look. */
+enum mm_status mm_explain_too_slow(const struct mm_report *report, double least_tokens_per_s);
+
 #endif

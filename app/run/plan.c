@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { DEFAULT_TOKENS = 128, DEFAULT_ROUNDS = 10 };
 
@@ -67,7 +68,7 @@ minimoe_config mm_plan_config(const struct mm_run_plan *plan, int size,
         .mode = (minimoe_mode)options->mode,
         .timeout_s = options->launch.timeout_s,
         .transport = variant->transport,
-        .transport_settings = plan->settings,
+        .transport_settings = variant->settings,
         .main_loop = (minimoe_main_loop)options->main_loop,
         .waves = options->waves,
         .communication_sms = options->communication_sms,
@@ -168,8 +169,6 @@ static enum mm_status read_token_files(struct mm_run_plan *plan, uint64_t *total
     if (!options->input)
         return MM_OK;
     MM_TRY(mm_tokens_read(options->input, plan->source.model.hidden, &plan->input, total));
-    if (*total == 0)
-        return mm_fail(MM_BAD_INPUT, "'%s' has no tokens; give at least one", options->input);
     if (routed && routed != *total)
         return mm_fail(MM_BAD_INPUT,
                        "'%s' has %" PRIu64 " tokens but '%s' routes %" PRIu64
@@ -225,19 +224,54 @@ static enum mm_status resolve_tokens(struct mm_run_plan *plan)
 
 /* A NULL kernel is the transport's default. */
 static enum mm_status add_variant(struct mm_run_plan *plan, const char *transport,
-                                  const char *kernel)
+                                  const char *kernel, const char *varied)
 {
-    const struct mm_transport_config config = {
-        .name = transport, .settings = plan->settings, .device = {plan->options.launch.device, 0}};
-    struct mm_transport_needs needs;
-    MM_TRY(mm_transport_needs(&config, plan->ranks, &needs));
-    if (!kernel)
-        kernel = needs.by_exchange ? "split" : "fused";
-    int index;
-    MM_TRY(mm_parse_choice("kernel", MM_KERNEL_CHOICES, kernel, &index));
+    if (plan->variant_count == (int)MM_LENGTH(plan->variants))
+        return mm_fail(MM_BAD_INPUT,
+                       "transports, kernels and --vary make more than %d variants; give fewer",
+                       plan->variant_count);
     struct mm_variant *variant = &plan->variants[plan->variant_count++];
-    *variant = (struct mm_variant){transport, kernel, (minimoe_kernel)index, ""};
-    snprintf(variant->name, sizeof variant->name, "%s/%s", transport, kernel);
+    *variant = (struct mm_variant){.transport = transport};
+    snprintf(variant->varied, sizeof variant->varied, "%s", varied);
+    size_t count = 0;
+    for (; plan->settings[count]; count++)
+        variant->settings[count] = plan->settings[count];
+    variant->settings[count] = *varied ? variant->varied : NULL;
+
+    const struct mm_transport_config config = {.name = transport,
+                                               .settings = variant->settings,
+                                               .device = {plan->options.launch.device, 0}};
+    struct mm_transport_needs needs;
+    int index;
+    MM_TRY(mm_transport_needs(&config, plan->ranks, &needs));
+    variant->kernel_name = kernel ? kernel : needs.by_exchange ? "split" : "fused";
+    MM_TRY(mm_parse_choice("kernel", MM_KERNEL_CHOICES, variant->kernel_name, &index));
+    variant->kernel = (minimoe_kernel)index;
+    snprintf(variant->name, sizeof variant->name, "%s/%s%s%s", transport, variant->kernel_name,
+             *varied ? "/" : "", varied);
+    return MM_OK;
+}
+
+/* One for each value of --vary. */
+static enum mm_status add_variants(struct mm_run_plan *plan, const char *transport,
+                                   const char *kernel)
+{
+    const char *vary = plan->options.vary;
+    if (!vary)
+        return add_variant(plan, transport, kernel, "");
+    const int name_length = (int)strcspn(vary, "=");
+    const char *mark = vary + name_length;
+    do {
+        char varied[sizeof plan->variants->varied];
+        const int length = *mark ? (int)strcspn(mark + 1, ",") : 0;
+        if (length == 0 || snprintf(varied, sizeof varied, "%.*s=%.*s", name_length, vary, length,
+                                    mark + 1) >= (int)sizeof varied)
+            return mm_fail(MM_BAD_INPUT,
+                           "--vary is '%s'; give a setting and its values, such as channels=1,2,4",
+                           vary);
+        MM_TRY(add_variant(plan, transport, kernel, varied));
+        mark += 1 + length;
+    } while (*mark);
     return MM_OK;
 }
 
@@ -249,8 +283,8 @@ static enum mm_status resolve_variants(struct mm_run_plan *plan)
     plan->settings = mm_setting_options_list(&options->settings);
     for (int kernel = 0; kernel < MM_MAX(options->kernels.count, 1); kernel++)
         for (int transport = 0; transport < options->transports.count; transport++)
-            MM_TRY(add_variant(plan, options->transports.values[transport],
-                               options->kernels.count ? options->kernels.values[kernel] : NULL));
+            MM_TRY(add_variants(plan, options->transports.values[transport],
+                                options->kernels.count ? options->kernels.values[kernel] : NULL));
 
     default_to(&options->rounds,
                plan->variant_count > 1 ? MM_MIN(options->iters, DEFAULT_ROUNDS) : 1);

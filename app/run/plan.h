@@ -13,7 +13,9 @@ struct mm_variant {
     const char *transport;
     const char *kernel_name;
     minimoe_kernel kernel;
-    char name[64]; /* such as "gda/fused" */
+    char varied[64];                           /* such as "channels=4", or empty */
+    const char *settings[MM_MAX_SETTINGS + 2]; /* the plan's, and then that */
+    char name[160];                            /* such as "gda/fused" */
 };
 
 /* A run has a result for each of its `sizes` (entries of the token sweep) and each variant. */

@@ -40,7 +40,7 @@ void mm_record_verification(const struct mm_runner *runner, const struct mm_loop
 }
 
 void mm_record_time(const struct mm_runner *runner, const struct mm_loop *loop, int size,
-                    const struct mm_variant *variant, const struct mm_summary *time_us)
+                    const struct mm_summary *time_us)
 {
     struct mm_run *run = runner->run;
     if (!runner->report)
@@ -55,12 +55,6 @@ void mm_record_time(const struct mm_runner *runner, const struct mm_loop *loop, 
         mm_record(runner, json_pack("{si}", "sm_clock_mhz", mhz));
         mm_report_add_to_system(runner->report, json_pack("{si}", "sm_clock_mhz", mhz));
     }
-    if (rate < run->plan.options.min_tokens_per_s && !*run->too_slow)
-        snprintf(run->too_slow, sizeof run->too_slow,
-                 "%s with the %s kernel ran %" PRIu64 " tokens at %.0f a second, below the minimum "
-                 "of %.0f; look for a slow GPU or link",
-                 variant->transport, variant->kernel_name, tokens, rate,
-                 run->plan.options.min_tokens_per_s);
 }
 
 void mm_record_soak(const struct mm_runner *runner, uint64_t rounds, double seconds)
@@ -103,27 +97,13 @@ static enum mm_status merge_bytes(const struct mm_group *group, json_t *layer, b
     return MM_OK;
 }
 
-enum mm_status mm_record_collect(const struct mm_runner *runner, const json_t *mine, json_t **all)
-{
-    char *text = json_dumps(mine, JSON_COMPACT), *texts = NULL;
-    const enum mm_status status = mm_rank_collect(runner->rank, text ? text : "",
-                                                  text ? strlen(text) + 1 : 1, (void **)&texts);
-    *all = texts ? json_array() : NULL;
-    const char *next = texts;
-    for (int rank = 0; texts && rank < runner->group->size; rank++, next += strlen(next) + 1)
-        json_array_append_new(*all, *next ? json_loads(next, 0, NULL) : json_null());
-    free(text);
-    free(texts);
-    return status;
-}
-
 static enum mm_status record_traffic(const struct mm_runner *runner, const json_t *peer_bytes)
 {
     enum { MOST_RANKS = 512 }; /* past which the matrix would swamp the files */
     json_t *matrix;
     if (runner->group->size > MOST_RANKS)
         return MM_OK;
-    MM_TRY(mm_record_collect(runner, peer_bytes, &matrix));
+    MM_TRY(mm_rank_collect_json(runner->rank, peer_bytes, &matrix));
     mm_record(runner, json_pack("{so*}", "traffic_bytes", matrix));
     return MM_OK;
 }

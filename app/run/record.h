@@ -11,13 +11,10 @@ void mm_record_begin(const struct mm_runner *runner, int size, const struct mm_v
 void mm_record_verification(const struct mm_runner *runner, const struct mm_loop *loop,
                             const struct mm_verification *found);
 void mm_record_time(const struct mm_runner *runner, const struct mm_loop *loop, int size,
-                    const struct mm_variant *variant, const struct mm_summary *time_us);
+                    const struct mm_summary *time_us);
 void mm_record_soak(const struct mm_runner *runner, uint64_t rounds, double seconds);
 /* Every check has passed. */
 enum mm_status mm_record_end(const struct mm_runner *runner);
-
-/* Collective. Rank 0 gets an array of every rank's object or array; the others get NULL. */
-enum mm_status mm_record_collect(const struct mm_runner *runner, const json_t *mine, json_t **all);
 
 /* Collective. What minimoe_describe gives, with the whole job's byte counts. The caller frees it.
  */

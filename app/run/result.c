@@ -116,7 +116,7 @@ static enum mm_status time_round(struct result *result)
             fmax(mm_summarize(&result->us[first], end - first).p50, MM_LEAST_US);
     if (result->rounds_done == rounds) {
         result->time_us = mm_summarize(result->us, iters);
-        mm_record_time(runner, &result->loop, result->size, result->variant, &result->time_us);
+        mm_record_time(runner, &result->loop, result->size, &result->time_us);
         mm_ports_record(runner, result->variant, &result->ports);
     }
     return MM_OK;
@@ -148,7 +148,7 @@ static enum mm_status take_turn(struct result *result, const char *phase,
                                 enum mm_status (*work)(struct result *result))
 {
     struct mm_report *report = result->runner->report;
-    char name[128];
+    char name[256];
     snprintf(name, sizeof name, "%s %s", phase, result->variant->name);
     if (result->row)
         mm_record(result->runner, result->row);

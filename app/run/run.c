@@ -126,8 +126,10 @@ static enum mm_status carry_out(struct mm_run *run, json_t **document)
         mm_job_fail(status);
     if (document)
         *document = json_incref(run->report.document);
+    const enum mm_status speed =
+        dry_run ? MM_OK : mm_explain_too_slow(&run->report, run->plan.options.min_tokens_per_s);
     MM_TRY(mm_report_close(&run->report));
-    return *run->too_slow ? mm_fail(MM_TOO_SLOW, "%s", run->too_slow) : MM_OK;
+    return speed;
 }
 
 enum mm_status mm_run_for_document(int argc, char **argv, json_t **document)

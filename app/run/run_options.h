@@ -26,6 +26,7 @@ struct mm_run_options {
     const char *placement;
     int redundant_experts;
     struct mm_setting_options settings;
+    const char *vary;
 
     int iters, warmup, rounds, checked_iters, check_tokens;
     double rest_s, duration_s, min_tokens_per_s;

@@ -17,7 +17,6 @@ struct mm_run {
     struct mm_verifier verifier;
     struct mm_runner *runners;
     double *round_us; /* rank 0's: the median of each round, of each variant, of each size */
-    char too_slow[MM_MESSAGE_BYTES]; /* about the first result under the threshold, or empty */
 };
 
 struct mm_runner {

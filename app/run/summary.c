@@ -7,20 +7,23 @@
 
 #define MIB 1048576.0
 
-static const struct mm_column result_columns[] = {
-    {.key = "tokens", .name = "tokens", .width = 6},
-    {.key = "transport", .name = "transport", .width = 9},
-    {.key = "nic", .name = "nic", .width = 6},
-    {.key = "kernel", .name = "kernel", .width = 6},
-    {"time_us.p50", "p50", "us", 9, "%.1f", 1},
-    {"time_us.p99", "p99", "us", 9, "%.1f", 1},
-    {"tokens_per_s", "rate", "tok/s", 9, "%.0f", 1},
-    {"wire_bytes", "wire", "MB", 7, "%.2f", 1e6},
-    {"max_rel_error", "error", NULL, 6, "%.4f", 1},
-    {.key = "output_hash", .name = "hash", .width = 16},
-    {.key = "verified", .name = "check", .width = 5},
-    {0},
-};
+#define RESULT_COLUMNS                                                                          \
+    {.key = "tokens", .name = "tokens", .width = 6},                                            \
+        {.key = "transport", .name = "transport", .width = 9},                                  \
+        {.key = "nic", .name = "nic", .width = 6},                                              \
+        {.key = "kernel", .name = "kernel", .width = 6},                                        \
+        {"time_us.p50", "p50", "us", 9, "%.1f", 1}, {"time_us.p99", "p99", "us", 9, "%.1f", 1}, \
+        {"tokens_per_s", "rate", "tok/s", 9, "%.0f", 1},                                        \
+        {"wire_bytes", "wire", "MB", 7, "%.2f", 1e6},                                           \
+        {"max_rel_error", "error", NULL, 6, "%.4f", 1},                                         \
+        {.key = "output_hash", .name = "hash", .width = 16},                                    \
+    {                                                                                           \
+        .key = "verified", .name = "check", .width = 5                                          \
+    }
+
+static const struct mm_column result_columns[] = {RESULT_COLUMNS, {0}};
+static const struct mm_column varied_columns[] = {
+    RESULT_COLUMNS, {.key = "varied", .name = "varied", .width = 16}, {0}};
 
 static const struct mm_column memory_columns[] = {
     {.key = "tokens", .name = "tokens", .width = 8},
@@ -70,7 +73,9 @@ void mm_summary_open_report(const struct mm_run_plan *plan, bool silent, struct 
                        mm_file_is_stdout(options->output) ||
                        mm_file_is_stdout(options->save_routing);
     mm_report_open(report, options->report, taken, options->dry_run ? "memory" : "results",
-                   options->dry_run ? memory_columns : result_columns);
+                   options->dry_run ? memory_columns
+                   : options->vary  ? varied_columns
+                                    : result_columns);
     mm_system_report_job(report);
     mm_summary_report_model(&plan->source, report);
     MM_REPORT_SAY(report, "run: device %s, ranks %d, routing %s, placement %s, %d timed iterations",
@@ -80,6 +85,8 @@ void mm_summary_open_report(const struct mm_run_plan *plan, bool silent, struct 
     MM_REPORT_SAY(report, "dtypes: %s experts, %s dispatch",
                   dtype_name(plan->source.model.fp8_experts),
                   dtype_name(plan->source.model.fp8_tokens));
+    if (plan->ranks > 1)
+        MM_REPORT_SAY(report, "tokens: counted over all %d ranks", plan->ranks);
     if (options->delay_rank != MM_NOT_GIVEN)
         MM_REPORT_SAY(report, "delay: rank %d starts every iteration %g us late",
                       options->delay_rank, options->delay_us);
@@ -98,15 +105,16 @@ json_t *mm_summary_of_case(const struct mm_run_plan *plan, int size,
                   variant->transport, "device", mm_device_name(options->launch.device), "kernel",
                   variant->kernel_name, "ranks", plan->ranks, "rank_tokens", rank_tokens, "tokens",
                   (json_int_t)mm_plan_all_tokens(plan, size));
-    json_object_update_new(fields, json_pack("{ss ss ss si}", "variant", variant->name, "dtype",
-                                             dtype_name(model->fp8_experts), "dispatch_dtype",
-                                             dtype_name(model->fp8_tokens), "comm_sms",
-                                             options->communication_sms));
+    json_object_update_new(fields, json_pack("{so ss ss}", "variant", mm_json_text(variant->name),
+                                             "dtype", dtype_name(model->fp8_experts),
+                                             "dispatch_dtype", dtype_name(model->fp8_tokens)));
     json_object_update_new(fields, json_pack("{so ss si so}", "routing",
                                              mm_json_text(mm_routing_description(plan->routing)),
                                              "placement", mm_map_policy_name(plan->placement),
                                              "redundant_experts", options->redundant_experts,
                                              "seed", json_sprintf("%" PRIu64, options->seed)));
+    if (*variant->varied)
+        json_object_set_new(fields, "varied", mm_json_text(variant->varied));
     if (options->delay_rank != MM_NOT_GIVEN)
         json_object_update_new(fields, json_pack("{si sf}", "delay_rank", options->delay_rank,
                                                  "delay_us", options->delay_us));

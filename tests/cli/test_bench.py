@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import time
 from typing import Any
 
 import harness
@@ -11,8 +13,12 @@ SHAPE = "8x256x128x2"
 QUICK = ("--shapes", SHAPE, "--tokens", "64,2,8", "--ranks", 2, "-n", 2, "--rest", 0)
 
 
+def start_bench(*options: object) -> subprocess.Popen[str]:
+    return start([harness.program, "bench", "--device", harness.device, *QUICK, *options])
+
+
 def bench(*options: object) -> Outcome:
-    return finish(start([harness.program, "bench", "--device", harness.device, *QUICK, *options]))
+    return finish(start_bench(*options))
 
 
 class Bench(Case):
@@ -71,6 +77,19 @@ class Bench(Case):
                 best = min(best, result(**same, mode="latency")["time_us"]["p50"])
             self.assertAlmostEqual(row["over_one_rank"] * compute / best, 1, places=5)
 
+    def test_a_failure_before_the_first_row_keeps_the_finished_runs(self) -> None:
+        saved = self.folder / "json"
+        crawl = ("--tables", "communication", "--tokens", "2K", "--link-gbps", 0.001)
+        process = start_bench(*crawl, "-J", saved)
+        deadline = time.monotonic() + harness.hang_s
+        while not saved.exists() and process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.05)
+        process.terminate()
+        finish(process)
+        report = json.loads(saved.read_text())
+        self.assertIn("signal", report["error"])
+        self.assertTrue(report["results"])
+
     def test_bad_options_are_refused_before_any_output(self) -> None:
         (self.folder / "list").write_text("[]")
         cases = {
@@ -78,6 +97,7 @@ class Bench(Case):
             ("--shapes", f"{SHAPE},8x100x64x2"): "multiple of 16",
             ("--tokens", 7): "2 ranks cannot share 7 tokens",
             ("--routing", "model"): "no router",
+            ("--routing", "Model"): "no router",
             ("--columns", "fp4"): r"bf16\|fp8\|cublas",
             ("--pytorch", self.folder / "list"): "does not hold PyTorch's times",
             ("--pytorch", self.folder / "list", "-J", self.folder / "list"): "both name",

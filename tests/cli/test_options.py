@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import shutil
 import pty
 import re
 
@@ -23,6 +24,11 @@ BAD_OPTIONS = {
     "--tokens 4 --rank-tokens 1,2": "both given",
     "--ranks 3 --rank-tokens 1,2": "2 counts for 3 ranks",
     "--rank-tokens 0,0": "all zeros",
+    "--vary channels": "such as channels=1,2,4",
+    "--vary channels=1,": "such as channels=1,2,4",
+    "--vary colour=1,2": "colour",
+    "--vary queue-depth=16,100": "queue-depth is 100",
+    "--vary channels=" + ",".join("1" * 33): "more than 64 variants",
     "--ranks 5000": "5000.*4096",
     "--ranks 4096": "4096 ranks and the limit is 256",
     "--hidden 100": "100.*multiple of 16",
@@ -83,6 +89,18 @@ class Options(Case):
                 self.assert_fails(run(*TINY, *options, "-J", kept), 2, pattern)
         self.assertEqual((tokens.read_bytes(), kept.read_text()), (content, "earlier results"))
         self.assertEqual(sorted(os.listdir(self.folder)), ["cut", "kept.json", "tokens"])
+
+    def test_no_output_replaces_a_part_of_the_checkpoint(self) -> None:
+        model = shutil.copytree(ROOT / "tests/checkpoints/deepseek-v3", self.folder / "model")
+        before = {file: file.read_bytes() for file in model.iterdir()}
+        for flag, name in [
+            ("--output", "model-00002-of-00003.safetensors"),
+            ("-J", "config.json"),
+            ("--trace", "model.safetensors.index.json"),
+        ]:
+            self.assert_fails(run("--model", model, flag, model / name), 2, "--model both name")
+        self.assertEqual({file: file.read_bytes() for file in model.iterdir()}, before)
+        self.report("--model", model, "--tokens", 2, "--output", model / "case-input.safetensors")
 
     def test_results_that_cannot_be_written_fail_the_run(self) -> None:
         self.assert_fails(run(*TINY, "-J", "/dev/full"), 2, "/dev/full")

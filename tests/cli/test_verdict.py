@@ -31,6 +31,22 @@ class Verdict(Case):
         rows = [line for line in outcome.stdout.splitlines() if not line.startswith("#")]
         self.assertEqual(len(rows), 4)
 
+    def test_a_split_layer_costs_no_communication_sms(self) -> None:
+        costs = self.report(*TINY, "--kernel", "split", "--comm-sms", 5)["verdict"]["costs"]
+        self.assertEqual([cost["comm_sms"] for cost in costs], [0, 0])
+
+    def test_the_values_of_a_setting_take_turns(self) -> None:
+        options = (*TINY, "--ranks", 2, "--transport", "proxy", "-q", 3, "-n", 10)
+        report = self.report(*options, "--vary", "link-latency-us=20000,0")
+        slow, fast = report["results"]
+        self.assertEqual(slow["variant"], "proxy/fused/link-latency-us=20000")
+        self.assertGreater(slow["time_us"]["min"], 20000)
+        self.assertEqual((slow["channels"], slow["output_hash"]), (3, fast["output_hash"]))
+        self.assertEqual(report["verdict"]["comparisons"][0]["faster"], fast["variant"])
+        text = run(*options, "--vary", "channels=1,4").stdout.splitlines()
+        rows = [line.split() for line in text if not line.startswith("#")]
+        self.assertEqual([row[-1] for row in rows], ["channels=1", "channels=4"])
+
     def test_every_pair_is_compared_and_turns_change_no_output(self) -> None:
         options = (*TINY, "--ranks", 2, "--transport", "gda,p2p", "--kernel", "fused,split")
         paired = self.report(*options, "-n", 7, "--rounds", 3, "--duration", 0.01)

@@ -84,7 +84,7 @@ class Workloads(Case):
 
     def test_a_threshold_fails_the_run_and_keeps_its_results(self) -> None:
         outcome = run(*TINY, "--min-tokens-per-s", 1e14, "-J", "-")
-        self.assert_fails(outcome, 5, "(gda|proxy) .*below the minimum of 100000000000000")
+        self.assert_fails(outcome, 5, r"gda/fused .*the minimum of 10{14};.* rank, \d on \w")
         results = json.loads(outcome.stdout)["results"]
         self.assertEqual([result["verified"] for result in results], [True, True])
         self.results(*TINY, *ONE_RESULT, "--min-tokens-per-s", 1)

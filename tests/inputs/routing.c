@@ -155,6 +155,7 @@ TEST(bad_files_are_refused_with_their_line)
         {"{\"topk_ids\":[1]}\r\n{\"topk_ids\":[9]}", "line 2: expert 9"},
         {"{\"topk_ids\":[1]}\n\n{\"topk_ids\":[1", "line 3"},
         {"{\"topk_ids\":[1,2],\"topk_weights\":[1]}", "pair them"},
+        {"{\"type\":\"prefill\",\"topk_ids\":[1,2]}", "holds no routing"},
         {"{\"type\":\"meta\",\"format_version\":2}", "version 2"},
         {"{\"logical_count\":[[1,2]]}", "counts 2 experts and the model has 8"},
     };

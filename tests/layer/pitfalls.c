@@ -57,6 +57,47 @@ static void a_refused_batch_leaves_the_ranks_in_step(void **unused)
     }
 }
 
+static enum mm_status end_a_check_never_begun(struct rig_rank *rank)
+{
+    return (enum mm_status)minimoe_check_end(rank->layer, rank->stream);
+}
+
+static void a_check_that_was_never_begun_cannot_pass(void **unused)
+{
+    (void)unused;
+    struct rig rig = job("p2p", end_a_check_never_begun);
+    expect_failure(rig_run(&rig), MM_BAD_INPUT, "no check is open");
+    rig_free(&rig);
+}
+
+/* With a router of zeroes, the bias alone chooses. Without one, ties go to the first experts. */
+static enum mm_status route_after_dropping_the_bias(struct rig_rank *rank)
+{
+    const minimoe_config *config = &rank->rig->config;
+    mm_bf16 router[config->experts * config->hidden];
+    float bias[config->experts];
+    int32_t chosen;
+    memset(router, 0, sizeof router);
+    for (int expert = 0; expert < config->experts; expert++)
+        bias[expert] = (float)expert;
+    RIG_TRY(minimoe_weights_set_router(rank->weights, router, bias, NULL));
+    RIG_TRY(minimoe_weights_set_router(rank->weights, router, NULL, NULL));
+    MM_TRY(mm_group_agree(rank->group, rig_upload(rank)));
+    RIG_TRY(minimoe_forward(rank->layer, rank->weights, 1, MINIMOE_ROUTE_BY_MODEL, rank->stream));
+    MM_TRY(mm_group_agree(rank->group, (enum mm_status)minimoe_wait(rank->layer, rank->stream)));
+    MM_TRY(mm_device_copy(rank->device, &chosen, minimoe_topk_experts(rank->layer), sizeof chosen));
+    return chosen == 0 ? MM_OK : mm_fail(MM_WRONG_RESULT, "expert %d was chosen", chosen);
+}
+
+static void a_router_without_a_bias_keeps_no_earlier_one(void **unused)
+{
+    (void)unused;
+    struct rig rig = job("p2p", route_after_dropping_the_bias);
+    rig.config.scoring = MINIMOE_SCORING_SIGMOID;
+    assert_int_equal(rig_run(&rig), MM_OK);
+    rig_free(&rig);
+}
+
 static void a_rank_that_never_calls_is_named(void **unused)
 {
     (void)unused;
@@ -100,6 +141,8 @@ int main(int argc, char **argv)
     device = test_device(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_refused_batch_leaves_the_ranks_in_step),
+        cmocka_unit_test(a_check_that_was_never_begun_cannot_pass),
+        cmocka_unit_test(a_router_without_a_bias_keeps_no_earlier_one),
         cmocka_unit_test(a_rank_that_never_calls_is_named),
         cmocka_unit_test(an_expert_out_of_range_is_refused_with_its_token),
         cmocka_unit_test(every_choice_may_name_the_same_expert),

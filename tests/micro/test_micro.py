@@ -11,6 +11,7 @@ EXPERIMENTS = [
     *("issue", "ordering", "completion", "rate", "bandwidth"),
     *("isolation", "occupancy", "scaling", "pairs"),
 ]
+LATENCIES = ("issue_us", "complete_us", "round_trip_us")
 FEW = ("-n", 4, "-w", 1)
 BRIEF_RATE = ("--runs", 1, "--laps", 2, "--queue-depth", 128)
 
@@ -101,6 +102,27 @@ class Experiments(Micro):
             self.assertGreaterEqual(result["round_trip_us"]["min"], 2 * (100 + 7168 / 250) - 1)
         self.assertEqual(len(having(report["findings"], bytes_at_90_percent=7168)), 2)
 
+    def test_a_link_below_the_minimum_is_named_once_all_is_saved(self) -> None:
+        saved = self.folder / "saved.json"
+        link = ("--link-gbps", 2, *FEW, *BRIEF_RATE, "-b", "7K", "-e", "7K", "-J", saved)
+        for name, rows, pattern in [
+            ("pairs", 4, r"Rank 0 on \S+, NIC soft, sends to rank 1 .* minimum of 0.3"),
+            ("bandwidth", 2, "gda from rank 0 to rank 1 peaks .* minimum of 0.3"),
+        ]:
+            self.assert_fails(micro(name, *link, "--min-gb-per-s", 0.3), 5, pattern)
+            self.assertEqual(len(json.loads(saved.read_text())["results"]), rows)
+            self.assertEqual(micro(name, *link, "--min-gb-per-s", 1e-9).status, 0)
+
+    def test_samples_give_their_summary(self) -> None:
+        for name in ("issue", "ordering", "completion", "bandwidth", "isolation"):
+            sizes = ("-e", 8) if name in ("issue", "bandwidth") else ()
+            rows = self.measured(name, "--short", "--samples", "-n", 5, "-w", 1, *sizes)["results"]
+            figures = [row[key] for row in rows for key in LATENCIES if key in row]
+            self.assertTrue(figures)
+            for figure in figures:
+                expected = [figure["min"], figure["p50"], figure["max"]]
+                self.assertEqual(sorted(figure["samples"])[::2], expected)
+
     def test_p2p_is_measured_where_it_can_be(self) -> None:
         report = self.measured("all", "--transport", "p2p", *FEW, *BRIEF_RATE, "--caller", "fma")
         ran = {result["experiment"] for result in having(report["results"], transport="p2p")}
@@ -158,6 +180,7 @@ class Failures(Micro):
                 (2, "--peer is 2", "issue", "--peer", 2),
                 (2, "-b is 2048 and -e is 1024", "bandwidth", "-b", "2K", "-e", "1K"),
                 (2, "--transport is 'nccl'", "issue", "--transport", "nccl"),
+                (2, "p2p has none", "rate", "--transport", "gda,p2p"),
                 (2, "cannot be p2p", "issue", "--local", "p2p"),
                 (2, "queue-depth is 100", "rate", "--queue-depth", 100),
                 (2, "only isolation", "rate", "--blocks", 0),

@@ -2,7 +2,8 @@
 
 import os
 
-from harness import TINY, Case
+import harness
+from harness import TINY, Case, finish, run, start
 
 del os.environ["NCCL_IB_HCA"]
 
@@ -21,6 +22,15 @@ class OnTheDouble(Case):
                 self.assertNotIn("port_check", result)
                 results.append(result)
         self.one_hash(results)
+
+    def test_a_failure_names_the_host_and_nic_at_each_end(self) -> None:
+        outcome = run(*TINY, "--transport", "gda", "--inject", "bad-key", "-T", 2)
+        self.assert_fails(outcome, 4, r"rank 0 is on \S+, NIC mlx5_0; rank 1 on \S+, NIC mlx5_1")
+
+    def test_the_doctor_prints_each_ranks_nic(self) -> None:
+        outcome = finish(start([harness.program, "doctor", "--transport", "proxy", "--ranks", 3]))
+        self.assertRegex(outcome.stdout, r"rank 1: NIC mlx5_1\n.*rank 2: NIC mlx5_0\n")
+        self.assertRegex(outcome.stdout, r"rank 0's port: \d+ Gb/s")
 
     def test_wire_bytes_are_checked_against_the_ports(self) -> None:
         for share, warning in ((1, None), (0.5, "never left a NIC"), (100, "another job")):

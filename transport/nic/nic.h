@@ -80,6 +80,7 @@ struct mm_nic_ops {
 
     /* Optional: takes the place of a plain launch. */
     enum mm_status (*launch)(struct mm_nic *nic, const struct mm_launch *launch, mm_stream stream);
+    const char *(*name_of)(const struct mm_nic *nic, int rank); /* optional: that rank's device */
     enum mm_status (*describe)(const struct mm_nic *nic, json_t *record);
 };
 

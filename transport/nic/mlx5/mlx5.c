@@ -205,5 +205,6 @@ const struct mm_nic_ops mm_mlx5_nic_ops = {
     .close = mlx5_close,
     .export_queue = mlx5_export_queue,
     .export_vector = mlx5_export_vector,
+    .name_of = mm_endpoint_name_of,
     .describe = mlx5_describe,
 };

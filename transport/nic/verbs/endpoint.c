@@ -236,6 +236,11 @@ uint8_t mm_endpoint_ack_timeout(const struct mm_endpoint *endpoint)
     return power;
 }
 
+const char *mm_endpoint_name_of(const struct mm_nic *nic, int rank)
+{
+    return ((const struct mm_endpoint *)nic)->cards[rank].name;
+}
+
 static json_t *name_of(const struct mm_endpoint_card *card)
 {
     return card->port == 1 ? json_string(card->name)

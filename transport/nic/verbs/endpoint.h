@@ -55,6 +55,7 @@ enum ibv_mtu mm_endpoint_mtu(const struct mm_endpoint *endpoint, int peer);
 /* The NIC resends after 4.096 us times 2 to this power. */
 uint8_t mm_endpoint_ack_timeout(const struct mm_endpoint *endpoint);
 
+const char *mm_endpoint_name_of(const struct mm_nic *nic, int rank);
 void mm_endpoint_describe(const struct mm_endpoint *endpoint, json_t *record);
 
 /* The sentence for a call that failed with `error`, an errno. */

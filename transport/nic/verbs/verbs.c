@@ -213,5 +213,6 @@ const struct mm_nic_ops mm_verbs_nic_ops = {
     .post = verbs_post,
     .poll = verbs_poll,
     .explain = verbs_explain,
+    .name_of = mm_endpoint_name_of,
     .describe = verbs_describe,
 };
