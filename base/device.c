@@ -205,3 +205,9 @@ enum mm_status mm_stream_wait(struct mm_device device, mm_stream stream)
     RETURN_ON_GPU(device, MM_CUDA(cudaStreamSynchronize(stream)));
     return MM_OK;
 }
+
+enum mm_status mm_stream_warm(struct mm_device device, mm_stream stream, void *spare)
+{
+    MM_TRY(mm_stream_fill(device, stream, spare, 0, sizeof(uint32_t)));
+    return mm_stream_wait(device, stream);
+}

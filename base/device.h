@@ -54,6 +54,11 @@ enum mm_status mm_stream_copy(struct mm_device device, mm_stream stream, void *t
 enum mm_status mm_stream_fill(struct mm_device device, mm_stream stream, void *to, int byte,
                               size_t bytes);
 enum mm_status mm_stream_wait(struct mm_device device, mm_stream stream);
+/*
+ * Zeroes 4 bytes and waits. Ranks that share a GPU do this before any of them spins: a kernel that
+ * is its stream's first work may otherwise not start until another stream's has ended.
+ */
+enum mm_status mm_stream_warm(struct mm_device device, mm_stream stream, void *spare);
 
 MM_END_C
 

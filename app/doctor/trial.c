@@ -25,6 +25,7 @@ static enum mm_status load_tokens(const struct mm_exam *exam, minimoe_layer *lay
         for (int i = 0; i < HIDDEN; i++)
             trial->sent[token][i] = mm_bf16_from_float((float)(1 + mm_hash(seed, i) % 256));
     }
+    MM_TRY(mm_stream_warm(device, exam->stream, minimoe_output(layer)));
     MM_TRY(mm_device_copy(device, minimoe_input(layer), trial->sent, sizeof trial->sent));
     MM_TRY(
         mm_device_copy(device, minimoe_topk_experts(layer), trial->experts, sizeof trial->experts));

@@ -306,8 +306,7 @@ enum mm_status mm_loop_open(struct mm_loop *loop, const minimoe_config *config)
     MM_TRY(mm_host_alloc(device, BATCH * sizeof(uint64_t), (void **)&loop->batch_digests));
     /* The driver may load a kernel for its first copy and its first fill. */
     MM_TRY(enqueue_payload(loop, &loop->payloads->on_device[0]));
-    MM_TRY(mm_stream_fill(device, loop->stream, loop->digest_slots, 0, sizeof(uint64_t)));
-    MM_TRY(mm_stream_wait(device, loop->stream));
+    MM_TRY(mm_stream_warm(device, loop->stream, loop->digest_slots));
 
     loop->step_count = loop->weights ? 1 : MM_LOOP_LEGS;
     loop->steps[0] = (struct mm_replay){loop->weights ? enqueue_forward : enqueue_dispatch, loop,

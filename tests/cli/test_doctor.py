@@ -60,6 +60,11 @@ class Doctor(Case):
             check, [("corrupt", 30, 1, "came back .* changed"), ("drop", 0.2, 4, r"peer \d, queue")]
         )
 
+    def test_ranks_whose_streams_are_new_do_not_wait_for_each_other(self) -> None:
+        for _ in range(6):  # on a GPU, about two in five starts would
+            outcome, _ = self.examine("--transport", "p2p", "--ranks", 4, "-T", 3)
+            self.assertEqual(outcome.status, 0, outcome.stderr)
+
     def test_the_ladder_is_climbed_on_a_nic_that_is_named(self) -> None:
         outcome, report = self.examine("--transport", "gda", "--nic", "soft")
         self.assertEqual(outcome.status, 0, outcome.stderr)
@@ -77,6 +82,7 @@ class Doctor(Case):
     def test_the_report_holds_only_relevant_variables(self) -> None:
         variables = {"NCCL_IB_SL": "3", "NCCL_TOKEN": "hush", "MY_PASSWORD": "hush"}
         outcome, report = self.examine("--transport", "p2p", **variables)
+        self.assertEqual(outcome.status, 0, outcome.stderr)
         self.assertEqual(report["system"]["hosts"][0]["environment"]["NCCL_IB_SL"], "3")
         self.assertNotIn("hush", outcome.stdout)
 

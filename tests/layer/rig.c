@@ -136,6 +136,7 @@ enum mm_status rig_upload(const struct rig_rank *rank)
 {
     const struct rig *rig = rank->rig;
     const size_t hidden = rig->config.hidden, top_k = rig->config.top_k;
+    MM_TRY(mm_stream_warm(rank->device, rank->stream, minimoe_output(rank->layer)));
     MM_TRY(mm_device_copy(rank->device, minimoe_input(rank->layer),
                           rig->input + rank->first * hidden,
                           rank->tokens * hidden * sizeof *rig->input));

@@ -25,6 +25,7 @@ enum mm_status rig_open(struct rig *rig, const struct plan *plan, const struct m
     MM_TRY(mm_device_use(plan->device));
     MM_TRY(mm_stream_create(plan->device, &rig->stream));
     MM_TRY(mm_watch_create(plan->device, plan->timeout_s > 0 ? plan->timeout_s : 30, &rig->watch));
+    MM_TRY(mm_stream_warm(plan->device, rig->stream, rig->watch.stopped));
     return mm_transport_create(&config, group, &rig->watch, &rig->transport);
 }
 
