@@ -54,6 +54,11 @@ MM_WORKER uint32_t mm_max_of_lanes32(uint32_t value)
     return __reduce_max_sync(MM_ALL_LANES, value);
 }
 
+MM_WORKER uint32_t mm_or_of_lanes32(uint32_t value)
+{
+    return __reduce_or_sync(MM_ALL_LANES, value);
+}
+
 MM_WORKER uint32_t mm_sum_through_lane(uint32_t value)
 {
     for (int distance = 1; distance < MM_LANES; distance *= 2) {
@@ -104,6 +109,11 @@ MM_WORKER int mm_lowest_bit(uint32_t bits)
 }
 
 MM_WORKER uint32_t mm_max_of_lanes32(uint32_t value)
+{
+    return value;
+}
+
+MM_WORKER uint32_t mm_or_of_lanes32(uint32_t value)
 {
     return value;
 }

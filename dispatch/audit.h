@@ -31,9 +31,9 @@ MM_WORKER void mm_audit_own_token(const struct mm_work *work, uint64_t call, uin
 MM_WORKER void mm_audit_received_token(const struct mm_link *link, const struct mm_work *work,
                                        uint64_t call, uint32_t source, uint32_t token)
 {
-    bool listed;
+    uint32_t listed;
     const uint32_t row = mm_token_row(work, call, work->rank, source, token);
-    if (mm_await_listing(link, work, call, source, token, &listed) && listed)
+    if (mm_await_listing(link, work, call, source, token, 1, &listed) && listed)
         mm_checksum_row(&work->checksums[source].received[MM_LEG_DISPATCH], mm_hash(call, token),
                         work->window + mm_token_offset(work, row), work->token_bytes);
 }

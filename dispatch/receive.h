@@ -71,17 +71,46 @@ MM_WORKER bool mm_forward_tokens(const struct mm_link *link, const struct mm_wor
     return true;
 }
 
-/* Whether this call routes a token of `source` here. */
+/* Which of `count` tokens of `source`, all in one chunk, this call routes here: a bit for each. */
 MM_WORKER bool mm_await_listing(const struct mm_link *link, const struct mm_work *work,
-                                uint64_t call, uint32_t source, uint32_t token, bool *listed)
+                                uint64_t call, uint32_t source, uint32_t first, uint32_t count,
+                                uint32_t *listed)
 {
     struct mm_manifest manifest;
-    if (!mm_await_manifest(link, work, call, source, token / MM_CHUNK_TOKENS, &manifest))
+    if (!mm_await_manifest(link, work, call, source, first / MM_CHUNK_TOKENS, &manifest))
         return false;
-    bool found = false;
-    for (uint32_t index = mm_lane(); index < manifest.entries; index += MM_LANES)
-        found |= mm_entries_at(work, manifest.offset)[index].token == token % MM_CHUNK_TOKENS;
-    *listed = mm_ballot(found) != 0;
+    uint32_t found = 0;
+    for (uint32_t index = mm_lane(); index < manifest.entries; index += MM_LANES) {
+        const uint32_t place =
+            mm_entries_at(work, manifest.offset)[index].token - first % MM_CHUNK_TOKENS;
+        found |= place < count ? 1U << place : 0;
+    }
+    *listed = mm_or_of_lanes32(found);
+    return true;
+}
+
+/* Expands the token rows from `row` on that are `listed`, behind one wait and one fence. */
+MM_WORKER bool mm_expand_run(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                             uint32_t row, uint32_t listed)
+{
+    bool arrived = true;
+    for (uint32_t place = mm_lane(); arrived && place < MM_CHUNK_TOKENS; place += MM_LANES)
+        arrived = !(listed >> place & 1) ||
+                  mm_await_token(link, work, call, row + place, work->passes - 1);
+    if (!mm_all_lanes(arrived))
+        return false;
+    mm_sync_lanes(); /* orders each lane's signal before the other lanes' reads */
+    const uint32_t expanded = mm_expanded_row(work, row);
+    for (uint32_t left = listed; left; left &= left - 1) {
+        const uint32_t place = (uint32_t)mm_lowest_bit(left);
+        mm_expand_token(work, row + place,
+                        work->expanded + (uint64_t)(expanded + place) * work->row_bytes);
+    }
+    mm_sync_lanes();
+    /* Orders every lane's stores before the marks, for the jobs that read these rows. */
+    for (uint32_t place = mm_lane(); place < MM_CHUNK_TOKENS; place += MM_LANES)
+        if (listed >> place & 1)
+            mm_store_release32(&work->is_expanded[expanded + place], 1, MM_SCOPE_DEVICE);
     return true;
 }
 
@@ -89,19 +118,18 @@ MM_WORKER bool mm_await_listing(const struct mm_link *link, const struct mm_work
 MM_WORKER bool mm_expand_tokens(const struct mm_link *link, const struct mm_work *work,
                                 uint64_t call, struct mm_team team)
 {
-    const uint32_t tasks = mm_expands(work) ? work->ranks * work->token_stride : 0;
-    for (uint32_t task = team.worker; task < tasks; task += team.workers) {
-        const uint32_t source = task % work->ranks, token = task / work->ranks;
-        const uint32_t row = mm_token_row(work, call, work->rank, source, token);
-        const uint32_t expanded = mm_expanded_row(work, row);
-        bool listed;
-        if (!mm_await_listing(link, work, call, source, token, &listed) ||
-            (listed && !mm_all_lanes(mm_await_token(link, work, call, row, work->passes - 1))))
+    enum { LONGEST_RUN = 16 };
+    const uint32_t tokens = mm_expands(work) ? work->ranks * work->token_stride : 0;
+    uint32_t run = 1; /* as long as leaves a run of each wave to every worker */
+    while (run < LONGEST_RUN && 2 * run * team.workers * work->waves <= tokens)
+        run *= 2;
+    for (uint32_t task = team.worker; task < tokens / run; task += team.workers) {
+        const uint32_t source = task % work->ranks, first = task / work->ranks * run;
+        uint32_t listed;
+        if (!mm_await_listing(link, work, call, source, first, run, &listed) ||
+            !mm_expand_run(link, work, call, mm_token_row(work, call, work->rank, source, first),
+                           listed))
             return false;
-        if (!listed)
-            continue;
-        mm_expand_token(work, row, work->expanded + (uint64_t)expanded * work->row_bytes);
-        mm_report(&work->is_expanded[expanded], 1);
     }
     return true;
 }

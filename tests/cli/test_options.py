@@ -4,9 +4,9 @@ import contextlib
 import csv
 import json
 import os
-import shutil
 import pty
 import re
+import shutil
 
 import harness
 from harness import ROOT, TINY, Case, command, finish, run, start, write_tokens

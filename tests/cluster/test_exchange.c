@@ -85,7 +85,7 @@ static enum mm_status run_rank(const struct mm_group *inner, void *model)
     struct plan plan = {
         .transport = "mpi",
         .device = device,
-        .traffic = {5, 3, 40, 1024, MM_ROUND_UP(sizeof(struct ledger), 256), false}};
+        .traffic = {5, 3, 40, 1024, MM_ROUND_UP(sizeof(struct ledger), 256), false, false}};
     struct rig rig;
     enum mm_status status = rig_open(&rig, &plan, &group);
     /* One worker more than the transport was made for, with rows short enough for the window. */

@@ -134,10 +134,10 @@ static enum mm_status run_rank(const struct mm_group *group, void *argument)
 
 static enum mm_status run_job(const char *transport, const char *local, struct job job)
 {
-    job.plan =
-        (struct plan){.transport = transport,
-                      .settings = {"nic=soft", "ranks-per-node=2", local},
-                      .traffic = {1, 2, 4, 64, MM_ROUND_UP(sizeof(struct ledger), 256), false}};
+    job.plan = (struct plan){
+        .transport = transport,
+        .settings = {"nic=soft", "ranks-per-node=2", local},
+        .traffic = {1, 2, 4, 64, MM_ROUND_UP(sizeof(struct ledger), 256), false, false}};
     return test_run_ranks(4, run_rank, &job);
 }
 

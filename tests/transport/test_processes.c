@@ -40,11 +40,12 @@ static enum mm_status run_rank(const struct mm_group *threads, void *plan)
 
 static int run_process(const char *transport)
 {
-    struct plan plan = {.transport = transport,
-                        .device = test_device(argument_count, arguments),
-                        .timeout_s = 10,
-                        .launches = 2,
-                        .traffic = {2, 3, 8, 512, MM_ROUND_UP(sizeof(struct ledger), 256), false}};
+    struct plan plan = {
+        .transport = transport,
+        .device = test_device(argument_count, arguments),
+        .timeout_s = 10,
+        .launches = 2,
+        .traffic = {2, 3, 8, 512, MM_ROUND_UP(sizeof(struct ledger), 256), false, false}};
     const enum mm_status status = test_run_ranks(THREADS, run_rank, &plan);
     if (status != MM_OK)
         fprintf(stderr, "%s\n", mm_error_message());
