@@ -115,16 +115,18 @@ MM_WORKER bool mm_expand_run(const struct mm_link *link, const struct mm_work *w
 }
 
 /* Once for each token, however many experts here take it. */
-MM_WORKER bool mm_expand_tokens(const struct mm_link *link, const struct mm_work *work,
-                                uint64_t call, struct mm_team team)
+MM_WORKER bool mm_expand_wave(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                              uint32_t wave, struct mm_team team)
 {
     enum { LONGEST_RUN = 16 };
-    const uint32_t tokens = mm_expands(work) ? work->ranks * work->token_stride : 0;
-    uint32_t run = 1; /* as long as leaves a run of each wave to every worker */
-    while (run < LONGEST_RUN && 2 * run * team.workers * work->waves <= tokens)
+    const uint32_t wave_tokens = work->wave_chunks * MM_CHUNK_TOKENS;
+    const uint32_t begin = MM_MIN(wave * wave_tokens, work->token_stride);
+    const uint32_t tokens = work->ranks * MM_MIN(wave_tokens, work->token_stride - begin);
+    uint32_t run = 1; /* as long as leaves one to every worker */
+    while (run < LONGEST_RUN && 2 * run * team.workers <= tokens)
         run *= 2;
     for (uint32_t task = team.worker; task < tokens / run; task += team.workers) {
-        const uint32_t source = task % work->ranks, first = task / work->ranks * run;
+        const uint32_t source = task % work->ranks, first = begin + task / work->ranks * run;
         uint32_t listed;
         if (!mm_await_listing(link, work, call, source, first, run, &listed) ||
             !mm_expand_run(link, work, call, mm_token_row(work, call, work->rank, source, first),
@@ -190,14 +192,23 @@ MM_WORKER bool mm_pack_rows(const struct mm_link *link, const struct mm_work *wo
     return running;
 }
 
-/* A worker's share of what every call's receiver does. Manifests come first, so plans do too. */
+/*
+ * A worker's share of what every call's receiver does. Manifests come first, so plans do too. A
+ * wave is expanded before the next is planned, unless its tokens wait for a gateway to forward
+ * them.
+ */
 MM_WORKER bool mm_receive_tokens(const struct mm_link *link, const struct mm_work *work,
-                                 uint64_t call, struct mm_team team)
+                                 uint64_t call, bool expands, struct mm_team team)
 {
+    const bool at_once = expands && !work->node_ranks;
     for (uint32_t wave = 0; wave < work->waves; wave++)
-        if (!mm_plan_wave(link, work, call, wave, team))
+        if (!mm_plan_wave(link, work, call, wave, team) ||
+            (at_once && !mm_expand_wave(link, work, call, wave, team)))
             return false;
-    return mm_forward_tokens(link, work, call, team) && mm_expand_tokens(link, work, call, team);
+    bool running = mm_forward_tokens(link, work, call, team);
+    for (uint32_t wave = 0; running && expands && !at_once && wave < work->waves; wave++)
+        running = mm_expand_wave(link, work, call, wave, team);
+    return running;
 }
 
 #endif

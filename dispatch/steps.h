@@ -9,7 +9,7 @@ MM_WORKER void mm_end_dispatch(const struct mm_link *link, const struct mm_work 
                                uint64_t call, struct mm_team team)
 {
     const uint64_t began = mm_stamp(work);
-    if (!mm_receive_tokens(link, work, call, team))
+    if (!mm_receive_tokens(link, work, call, mm_expands(work), team))
         return;
     if (work->packs_rows)
         mm_pack_rows(link, work, call, team);

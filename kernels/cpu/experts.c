@@ -131,9 +131,10 @@ static enum mm_status run_fused(struct mm_engine *engine, const struct mm_weight
     const struct mm_work *work = &engine->work;
     const struct mm_team alone = {0, 1};
     const uint64_t call = work->call->number;
-    const bool computed =
-        !mm_stopped(&link->watch) && mm_send_tokens(link->kind, link, work, call, alone) &&
-        mm_receive_tokens(link, work, call, alone) && run_jobs(engine, weights, work->ranks > 1);
+    const bool computed = !mm_stopped(&link->watch) &&
+                          mm_send_tokens(link->kind, link, work, call, alone) &&
+                          mm_receive_tokens(link, work, call, mm_expands(work), alone) &&
+                          run_jobs(engine, weights, work->ranks > 1);
     mm_finish_sending(link->kind, link, work, MM_LEG_COMBINE, alone.workers);
     if (computed)
         mm_sum_outputs(link, work, call, alone.workers);

@@ -34,7 +34,7 @@ MM_WORKER bool run_planner(const struct mm_link *link, const struct mm_work *wor
 {
     const uint64_t call = work->call->number, began = mm_stamp(work);
     const struct mm_team team = {blockIdx.x, gridDim.x};
-    if (!mm_receive_tokens(link, work, call, team) ||
+    if (!mm_receive_tokens(link, work, call, !SCALED && mm_expands(work), team) ||
         (work->spans && !mm_await_all_tokens(link, work, call, team))) /* to stamp their arrival */
         return false;
     mm_stamp_span(work, MM_RECEIVING, began);
