@@ -12,13 +12,34 @@ enum {
     LONGEST_NAP_NS = 2000000,
 };
 
-/* Naps for a sixteenth of the idle time, which bounds what a nap adds to any gap. */
+/* Every open transport of a rank pins to the same cores. Each has the last service with work. */
+static uint64_t holders[CPU_SETSIZE];
+
+/* NULL until the service is pinned. */
+static uint64_t *holder_of(const struct mm_service *service)
+{
+    const uint32_t place = mm_load_relaxed32(&service->core_place, MM_SCOPE_SYSTEM);
+    return place ? &holders[place - 1] : NULL;
+}
+
+static void hold_core(const struct mm_service *service)
+{
+    uint64_t *holder = holder_of(service);
+    if (holder && mm_load_relaxed64(holder, MM_SCOPE_SYSTEM) != (uintptr_t)service)
+        mm_store_relaxed64(holder, (uintptr_t)service, MM_SCOPE_SYSTEM);
+}
+
+/* Naps for a share of the idle time, which bounds what a nap adds to any gap. */
 static void rest(const struct mm_service *service, uint64_t idle_ns)
 {
     const bool for_gpu = service->device == MM_DEVICE_CUDA;
-    if (idle_ns >= (for_gpu ? GPU_HOT_NS : CPU_HOT_NS))
+    const uint64_t *holder = holder_of(service);
+    const uint64_t held_by = holder ? mm_load_relaxed64(holder, MM_SCOPE_SYSTEM) : 0;
+    if (held_by && held_by != (uintptr_t)service) /* spinning would take its time slices */
+        mm_sleep_ns(MM_MIN(idle_ns, LONGEST_NAP_NS));
+    else if (idle_ns >= (for_gpu ? GPU_HOT_NS : CPU_HOT_NS))
         mm_sleep_ns(MM_MIN(idle_ns / 16, LONGEST_NAP_NS));
-    else if (!for_gpu || !mm_load_relaxed32(&service->has_core, MM_SCOPE_SYSTEM))
+    else if (!for_gpu || !holder)
         sched_yield(); /* a system call, and so a microsecond on any message that comes now */
 }
 
@@ -27,12 +48,14 @@ static void *serve(void *context)
     struct mm_service *service = context;
     uint64_t misses = 0, idle_since = 0;
     while (!mm_load_relaxed32(&service->stopping, MM_SCOPE_SYSTEM)) {
-        if (service->step(service->context))
+        if (service->step(service->context)) {
             misses = 0;
-        else if (++misses == SPINS_A_LOOK)
+            hold_core(service);
+        } else if (++misses == SPINS_A_LOOK) {
             idle_since = mm_now_ns();
-        else if (misses > SPINS_A_LOOK)
+        } else if (misses > SPINS_A_LOOK) {
             rest(service, mm_now_ns() - idle_since);
+        }
     }
     return NULL;
 }
@@ -57,7 +80,7 @@ void mm_service_pin(struct mm_service *service, struct mm_core_share share, int 
     service->cpu = 0;
     while (!CPU_ISSET(service->cpu, &share.cpus))
         service->cpu++;
-    mm_store_relaxed32(&service->has_core, 1, MM_SCOPE_SYSTEM);
+    mm_store_relaxed32(&service->core_place, (uint32_t)service->cpu + 1, MM_SCOPE_SYSTEM);
 }
 
 void mm_service_stop(struct mm_service *service)
@@ -67,4 +90,6 @@ void mm_service_stop(struct mm_service *service)
     mm_store_relaxed32(&service->stopping, 1, MM_SCOPE_SYSTEM);
     pthread_join(service->thread, NULL);
     service->running = false;
+    if (holder_of(service))
+        mm_compare_swap64(holder_of(service), (uintptr_t)service, 0, MM_SCOPE_SYSTEM);
 }

@@ -15,7 +15,7 @@ struct mm_service {
 
     int cpu; /* the system's number for it, or MM_UNPINNED */
     bool running;
-    uint32_t has_core;
+    uint32_t core_place; /* cpu + 1 once it is pinned, for its own thread */
     uint32_t stopping;
     pthread_t thread;
 };
