@@ -8,7 +8,7 @@
 #define SHEET MM_FROM_DATA_SHEET, "the H200 SXM's data sheet"
 #define H200 MM_FROM_H200, "measured on an H200: "
 #define DEEPGEMM H200 "DeepGEMM 2.6.1"
-#define ASSUMED MM_FROM_GUESS, "assumed; a run with --ranks 1 --legs measures it"
+#define ONE_RANK H200 "one rank's legs at 16 tokens"
 
 static const struct definition {
     const char *option, *help;
@@ -41,9 +41,9 @@ static const struct definition {
     [MM_GPU_MEMORY_GB] = {"gpu-memory-gb", "A GPU's memory", 141, 0.001, 1e6, SHEET},
     [MM_MEMORY_TB_PER_S] = {"memory-tb-per-s", "Reads and writes of rows", 4.34, 1e-6, 1e6,
                             H200 "the read ceiling"},
-    [MM_DISPATCH_FIXED_US] = {"dispatch-fixed-us", "Launching, counting and sorting", 15, 0, 1e6,
-                              ASSUMED},
-    [MM_COMBINE_FIXED_US] = {"combine-fixed-us", "What any combine costs", 5, 0, 1e6, ASSUMED},
+    [MM_DISPATCH_FIXED_US] = {"dispatch-fixed-us", "Launching, counting and sorting", 23, 0, 1e6,
+                              ONE_RANK},
+    [MM_COMBINE_FIXED_US] = {"combine-fixed-us", "What any combine costs", 8, 0, 1e6, ONE_RANK},
     [MM_WEIGHTS_TB_PER_S] = {"weights-tb-per-s", "At which the experts read their weights", 4.1,
                              1e-6, 1e6, DEEPGEMM},
     [MM_BF16_TFLOPS] = {"bf16-tflops", "That the experts sustain in bf16", 645, 1e-6, 1e6,
@@ -103,8 +103,7 @@ bool mm_constants_use_software_nic(const struct mm_constants *constants)
 
 void mm_constants_report(const struct mm_constants *constants, struct mm_report *report)
 {
-    static const char *const origins[] = {"paper",   "data-sheet", "h200",
-                                          "assumed", "file",       "option"};
+    static const char *const origins[] = {"paper", "data-sheet", "h200", "file", "option"};
     json_t *all = json_object();
     MM_REPORT_SAY(report, "constants:");
     for (size_t i = 0; i < MM_CONSTANTS; i++) {

@@ -32,7 +32,6 @@ enum mm_origin {
     MM_FROM_PAPER,
     MM_FROM_DATA_SHEET,
     MM_FROM_H200,
-    MM_FROM_GUESS,
     MM_FROM_FILE,
     MM_FROM_OPTION,
 };
