@@ -114,14 +114,20 @@ static enum mm_status read_record(struct mm_routing_file *file, json_t *record)
                                     "use a newer miniMoE",
                                     version, MM_ROUTING_FORMAT_VERSION);
     const char *type = json_string_value(mm_json_member(record, "type"));
-    if (type && strcasecmp(type, "route") != 0)
-        return MM_OK;
+    const bool other_type = type && strcasecmp(type, "route") != 0;
     json_t *experts = mm_json_member(record, "topk_ids");
+    if (experts && other_type)
+        return mm_routing_file_fail(file,
+                                    "a record of type \"%s\" has topk_ids; make its type "
+                                    "\"route\", or remove the record",
+                                    type);
     if (experts)
         return read_token(file, record, experts);
     json_t *counts = mm_json_member(record, "logical_count");
     if (counts)
         return read_load(file, counts);
+    if (other_type)
+        return MM_OK;
     return mm_routing_file_fail(file, "the record has no topk_ids or logical_count; add one");
 }
 

@@ -155,7 +155,9 @@ TEST(bad_files_are_refused_with_their_line)
         {"{\"topk_ids\":[1]}\r\n{\"topk_ids\":[9]}", "line 2: expert 9"},
         {"{\"topk_ids\":[1]}\n\n{\"topk_ids\":[1", "line 3"},
         {"{\"topk_ids\":[1,2],\"topk_weights\":[1]}", "pair them"},
-        {"{\"type\":\"prefill\",\"topk_ids\":[1,2]}", "holds no routing"},
+        {"{\"type\":\"prefill\"}", "holds no routing"},
+        {"{\"topk_ids\":[1]}\n{\"type\":\"route.\",\"topk_ids\":[2]}", "line 2: a record of type"},
+        {"{\"type\":\"load\",\"logical_count\":[[1,2]]}", "counts 2 experts"},
         {"{\"type\":\"meta\",\"format_version\":2}", "version 2"},
         {"{\"logical_count\":[[1,2]]}", "counts 2 experts and the model has 8"},
     };
