@@ -1,7 +1,7 @@
 /* Work requests against the bytes of rdma-core's mlx5 provider, and the other packed formats. */
 #include "base/hash.h"
 #include "tests/transport/expect.h"
-#include "transport/gda/cqe.h"
+#include "transport/gda/gda.h"
 #include "transport/proxy/descriptor.h"
 
 #include <infiniband/mlx5dv.h>
@@ -128,6 +128,39 @@ static void completions_read_as_mlx5dvs(void **state)
     }
 }
 
+/* Batch n is one write to peer n. The first few are done, whether or not a worker has noticed. */
+static void a_dc_queue_waits_for_its_oldest_unfinished_request(void **state)
+{
+    (void)state;
+    enum { PEERS = 4, WRITE_BLOCKS = 2 };
+    static struct mlx5_cqe64 entries[MM_FEWEST_CQES];
+    struct mm_gda_target targets[PEERS] = {0};
+    struct mm_gda_queue dc = {.send = queue,
+                              .completions = {(struct mm_cqe *)entries, MM_FEWEST_CQES},
+                              .published = mm_mark(PEERS * WRITE_BLOCKS, PEERS)};
+    const struct mm_gda gda = {
+        .link = {.queues = &dc, .write_blocks = WRITE_BLOCKS, .vector_segments = MM_FULL_VECTOR},
+        .device = {MM_DEVICE_CPU, 0},
+        .ranks = PEERS,
+        .targets = targets};
+    memset(entries, MLX5_CQE_INVALID << 4, sizeof entries);
+    for (uint32_t peer = 0; peer < PEERS; peer++) {
+        targets[peer].vector[0].low = 1 + peer;
+        const struct mm_wqe wqe = {peer * WRITE_BLOCKS,  true, MM_FULL_VECTOR,
+                                   targets[peer].vector, 0,    0};
+        mm_wqe_write_word(queue, wqe, 0);
+    }
+    for (uint32_t done = 0; done < PEERS; done++) {
+        for (uint32_t noticed = 0; noticed <= done; noticed++) {
+            struct mm_path path = {MM_NO_PEER, 0, MM_PHASE_FLUSH};
+            dc.completed = mm_mark(noticed ? noticed * WRITE_BLOCKS - 1 : 0, noticed);
+            mm_gda_name_awaited_peer(&gda, &path);
+            assert_int_equal(path.peer, done);
+        }
+        entries[done] = (struct mlx5_cqe64){.wqe_counter = htobe16(done * WRITE_BLOCKS)};
+    }
+}
+
 static void descriptors_hold_the_limits(void **state)
 {
     (void)state;
@@ -154,6 +187,7 @@ int main(void)
         cmocka_unit_test(record_and_doorbell_name_the_next_block),
         cmocka_unit_test(random_dc_writes_equal_mlx5dvs),
         cmocka_unit_test(completions_read_as_mlx5dvs),
+        cmocka_unit_test(a_dc_queue_waits_for_its_oldest_unfinished_request),
         cmocka_unit_test(descriptors_hold_the_limits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -123,14 +123,37 @@ static int peer_of_request(const struct mm_gda *gda, struct mm_send_queue send, 
     return MM_NO_PEER;
 }
 
+/* Free it with mm_host_view_release. */
+static bool view_completions(const struct mm_gda *gda, struct mm_completion_queue *queue)
+{
+    return queue->ring &&
+           mm_host_view(gda->device, queue->ring, queue->entries * sizeof *queue->ring,
+                        (const void **)&queue->ring) == MM_OK;
+}
+
+/* Every batch ends in a write. The search starts an entry back, as the mark may fall short. */
+static uint32_t first_unfinished_block(const struct mm_gda *gda, const struct mm_gda_queue *queue)
+{
+    uint32_t index = mm_mark_index(queue->completed);
+    for (uint32_t position = (uint32_t)queue->completed - 1; position != (uint32_t)queue->published;
+         position++) {
+        const uint64_t last = mm_cqe_load(queue->completions, position);
+        if (mm_cqe_arrived(queue->completions, position, last))
+            index = mm_cqe_index(last) + gda->link.write_blocks;
+    }
+    return index;
+}
+
 void mm_gda_name_awaited_peer(const struct mm_gda *gda, struct mm_path *path)
 {
     struct mm_gda_queue queue;
-    if (gda->link.queues && path->peer == MM_NO_PEER &&
-        mm_device_copy(gda->device, &queue, &gda->link.queues[path->channel], sizeof queue) ==
-            MM_OK)
-        path->peer = peer_of_request(gda, queue.send,
-                                     mm_mark_index(queue.published) - gda->link.write_blocks);
+    if (!gda->link.queues || path->peer != MM_NO_PEER ||
+        mm_device_copy(gda->device, &queue, &gda->link.queues[path->channel], sizeof queue) !=
+            MM_OK ||
+        !view_completions(gda, &queue.completions))
+        return;
+    path->peer = peer_of_request(gda, queue.send, first_unfinished_block(gda, &queue));
+    mm_host_view_release(gda->device, queue.completions.ring);
 }
 
 uint32_t mm_gda_find_cause(struct mm_completion_queue queue)
@@ -148,8 +171,7 @@ static bool find_error_in(const struct mm_gda *gda, int index, struct mm_path *p
 {
     const struct mm_gda_queue *queue = &gda->queues[index];
     struct mm_completion_queue seen = queue->completions;
-    if (!seen.ring || mm_host_view(gda->device, seen.ring, seen.entries * sizeof *seen.ring,
-                                   (const void **)&seen.ring) != MM_OK)
+    if (!view_completions(gda, &seen))
         return false;
     const uint32_t position = mm_gda_find_cause(seen);
     const bool found = position < seen.entries;

@@ -28,8 +28,7 @@ uint32_t mm_gda_find_cause(struct mm_completion_queue queue);
 /* Finds the error completion that broke a queue, even one that no worker has polled. */
 bool mm_gda_find_error(const struct mm_gda *gda, struct mm_path *path, uint32_t *syndrome);
 
-/* A DC queue serves all peers. Gives its path the peer of the last request, as a flush awaits it.
- */
+/* A DC queue serves all peers in order. Gives its path the peer of its first unfinished request. */
 void mm_gda_name_awaited_peer(const struct mm_gda *gda, struct mm_path *path);
 
 #endif
