@@ -193,9 +193,8 @@ MM_WORKER bool mm_pack_rows(const struct mm_link *link, const struct mm_work *wo
 }
 
 /*
- * A worker's share of what every call's receiver does. Manifests come first, so plans do too. A
- * wave is expanded before the next is planned, unless its tokens wait for a gateway to forward
- * them.
+ * A worker's share of what every call's receiver does. A wave is expanded before the next is
+ * planned, unless its tokens wait for a gateway to forward them.
  */
 MM_WORKER bool mm_receive_tokens(const struct mm_link *link, const struct mm_work *work,
                                  uint64_t call, bool expands, struct mm_team team)

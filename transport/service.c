@@ -29,7 +29,7 @@ static void hold_core(const struct mm_service *service)
         mm_store_relaxed64(holder, (uintptr_t)service, MM_SCOPE_SYSTEM);
 }
 
-/* Naps for a share of the idle time, which bounds what a nap adds to any gap. */
+/* No nap is longer than the idle time before it, which bounds what it adds to any gap. */
 static void rest(const struct mm_service *service, uint64_t idle_ns)
 {
     const bool for_gpu = service->device == MM_DEVICE_CUDA;
@@ -74,7 +74,7 @@ void mm_service_pin(struct mm_service *service, struct mm_core_share share, int 
 {
     if (mm_cpus_count_cores(&share.cpus) < share.count * (threads + 1))
         return;
-    mm_cpus_keep_core(share.index * threads + index, &share.cpus);
+    mm_cpus_keep_core(mm_service_core(share, index), &share.cpus);
     if (pthread_setaffinity_np(service->thread, sizeof share.cpus, &share.cpus) != 0)
         return;
     service->cpu = 0;

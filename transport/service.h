@@ -24,6 +24,12 @@ struct mm_service {
  * none. */
 enum mm_status mm_service_start(struct mm_service *service);
 
+/* Counted from the share's last. A core is one rank's, whatever threads its transports have. */
+static inline int mm_service_core(struct mm_core_share share, int index)
+{
+    return index * share.count + share.index;
+}
+
 /*
  * Gives thread `index` of a rank's `threads` a core of its own, if the share has enough for those
  * and for the ranks themselves.

@@ -3,16 +3,20 @@
 #include "transport/service.h"
 
 #include <stdatomic.h>
+#include <sys/resource.h>
 
 struct poller {
     struct mm_service service;
     atomic_bool has_work;
-    atomic_long polls;
+    atomic_long polls, naps;
 };
 
 static bool take_work(void *context)
 {
     struct poller *poller = context;
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    poller->naps = usage.ru_nvcsw;
     poller->polls++;
     return atomic_exchange(&poller->has_work, false);
 }
@@ -36,11 +40,26 @@ static void give_work(struct poller *poller)
         mm_sleep_ns(10000);
 }
 
+/* It tries again, as a poller that a busy machine holds up for long goes cold. */
+static bool spins_after_work(struct poller *poller)
+{
+    for (int attempt = 0; attempt < 20; attempt++) {
+        give_work(poller);
+        const long polls = poller->polls, naps = poller->naps;
+        while (poller->polls - polls < 1000 && poller->naps - naps < 20)
+            mm_sleep_ns(10000);
+        if (poller->naps - naps < 20)
+            return true;
+    }
+    return false;
+}
+
 static void only_the_last_to_have_work_spins(void **unused)
 {
     (void)unused;
     static struct poller pollers[2];
     long polls[2];
+    int spinners = 0;
     for (int i = 0; i < 2; i++)
         start_pinned(&pollers[i]);
     const bool share_a_core = pollers[0].service.cpu != MM_UNPINNED;
@@ -52,17 +71,36 @@ static void only_the_last_to_have_work_spins(void **unused)
         for (int i = 0; i < 20; i++, mm_sleep_ns(1000000))
             give_work(later);
         polls[turn] = earlier->polls - before;
+        spinners += spins_after_work(later);
     }
     for (int i = 0; i < 2; i++)
         mm_service_stop(&pollers[i].service);
     if (!share_a_core)
         skip();
-    /* One time slice of spinning is tens of thousands of polls, and 2000 naps are 4 s. */
+    /* One time slice of spinning is many thousands of polls, and 2000 naps are 4 s. */
     assert_in_range(MM_MAX(polls[0], polls[1]), 0, 2000);
+    assert_int_equal(spinners, 2);
+}
+
+static void no_two_ranks_or_threads_get_one_core(void **unused)
+{
+    (void)unused;
+    enum { RANKS = 3, THREADS = 4 };
+    int takers[RANKS * THREADS] = {0};
+    for (int rank = 0; rank < RANKS; rank++)
+        for (int thread = 0; thread < THREADS; thread++) {
+            const int core =
+                mm_service_core((struct mm_core_share){.index = rank, .count = RANKS}, thread);
+            assert_in_range(core, 0, RANKS * (thread + 1) - 1); /* if it is the rank's last */
+            assert_int_equal(takers[core]++, 0);
+        }
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(only_the_last_to_have_work_spins)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_the_last_to_have_work_spins),
+        cmocka_unit_test(no_two_ranks_or_threads_get_one_core),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
