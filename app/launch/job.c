@@ -24,7 +24,7 @@ enum {
     ACCUSATION_TICKS = 5, /* how long a signalled process waits to hear of such a silence */
 };
 
-enum notice_kind { HEARTBEAT, FAREWELL, FAILURE, VERDICT };
+enum notice_kind { HEARTBEAT, FAREWELL, DISMISSAL, FAILURE, VERDICT };
 
 struct notice {
     enum notice_kind kind;
@@ -49,6 +49,7 @@ static struct {
 struct hearing {
     int silent_ticks, signalled_ticks;
     bool farewell;
+    bool dismissed; /* by the first process, which alone saves and judges the results */
     struct notice verdict;
 };
 
@@ -144,6 +145,8 @@ static bool listen_for_a_tick(struct hearing *heard)
     while (mm_notice_receive(&notice, sizeof notice)) {
         if (notice.kind == HEARTBEAT || notice.kind == FAREWELL)
             heard->silent_ticks = 0;
+        else if (notice.kind == DISMISSAL)
+            heard->dismissed = true;
         else
             record_cause(&notice, false);
         heard->farewell |= notice.kind == FAREWELL;
@@ -225,10 +228,12 @@ static uint64_t now_in_ticks(void)
 static void *supervise(void *unused)
 {
     static const enum notice_kind heartbeat = HEARTBEAT, farewell = FAREWELL;
-    struct hearing heard = {.farewell = mm_processes()->count == 1};
+    static const struct notice dismissal = {.kind = DISMISSAL};
+    const bool is_first = mm_processes()->index == 0;
+    struct hearing heard = {.farewell = mm_processes()->count == 1, .dismissed = is_first};
     bool said_farewell = false;
     uint64_t counted = now_in_ticks();
-    for (uint64_t tick = 0; !said_farewell || !heard.farewell; tick++) {
+    for (uint64_t tick = 0; !said_farewell || !heard.farewell || !heard.dismissed; tick++) {
         listen_for_a_tick(&heard);
         const uint64_t gap = now_in_ticks() - counted;
         counted += gap;
@@ -239,6 +244,8 @@ static void *supervise(void *unused)
         if (said_farewell)
             continue;
         said_farewell = job.finished;
+        if (said_farewell && is_first)
+            tell_all(&dismissal);
         if (mm_processes()->count > 1 && (said_farewell || tick % TICKS_A_HEARTBEAT == 0))
             mm_notice_send(neighbour(1), said_farewell ? &farewell : &heartbeat, sizeof heartbeat);
     }

@@ -2,9 +2,23 @@
 
 import json
 import math
+import os
+import time
 from pathlib import Path
 
-from harness import ALL_TRANSPORTS, ROOT, TINY, Case, read_tokens, run, write_tokens
+from harness import (
+    ALL_TRANSPORTS,
+    ROOT,
+    TINY,
+    Case,
+    command,
+    finish,
+    launcher,
+    read_tokens,
+    run,
+    start,
+    write_tokens,
+)
 
 ONE_RESULT = ("--transport", "gda")
 
@@ -81,6 +95,18 @@ class Workloads(Case):
         for result in soaked:
             self.assertGreaterEqual(result["soak"]["seconds"], 0.5)
             self.assertGreater(result["iterations_checked"], plain[0]["iterations_checked"])
+
+    def test_every_process_learns_of_a_missed_threshold(self) -> None:
+        pipe = self.folder / "pipe"
+        os.mkfifo(pipe)
+        tells = ["sh", "-c", '"$@"; echo "left with $?"; sleep 2', "sh"]
+        options = (*TINY, *ONE_RESULT, "--min-tokens-per-s", 1e14, "-J", pipe)
+        process = start([*launcher(4), *tells, *command(*options)])
+        while process.stdout.readline().startswith("#"):
+            pass
+        time.sleep(0.5)  # the others finish while the first waits to save
+        self.assertTrue(json.loads(pipe.read_text())["results"])
+        self.assertEqual(finish(process).stdout.count("left with 5"), 4)
 
     def test_a_threshold_fails_the_run_and_keeps_its_results(self) -> None:
         outcome = run(*TINY, "--min-tokens-per-s", 1e14, "-J", "-")
