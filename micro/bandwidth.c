@@ -90,26 +90,25 @@ static enum mm_status sweep(struct mm_lab *lab, enum mm_link_kind kind)
         MM_TRY(measure(lab, kind, sizes.values[i], &gb_per_s[i]));
         peak = MM_MAX(peak, gb_per_s[i]);
     }
+    json_t *name = mm_name_in(MM_MICRO_TRANSPORTS, kind);
     for (int i = 0; peak > 0 && i < sizes.count; i++) {
         if (gb_per_s[i] < 0.9 * peak)
             continue;
-        json_t *name = mm_name_in(MM_MICRO_TRANSPORTS, kind);
         mm_lab_conclude(lab,
                         json_pack("{ss sO sf si}", "finding", "peak", "transport", name,
                                   "peak_gb_per_s", peak, "bytes_at_90_percent",
                                   (int)sizes.values[i]),
                         "%s reaches 90%% of its peak, %.1f GB/s, at %u B.", json_string_value(name),
                         peak, sizes.values[i]);
-        if (peak < lab->options->least_gb_per_s)
-            mm_lab_conclude(
-                lab,
-                json_pack("{ss sO si si sf}", "finding", "below-minimum", "transport", name, "from",
-                          0, "to", lab->peer, "gb_per_s", peak),
-                "%s from rank 0 to rank %d peaks at %.3g GB/s, below the minimum of %g.",
-                json_string_value(name), lab->peer, peak, lab->options->least_gb_per_s);
-        json_decref(name);
         break;
     }
+    if (peak < lab->options->least_gb_per_s) /* also if every size was skipped */
+        mm_lab_conclude(lab,
+                        json_pack("{ss sO si si sf}", "finding", "below-minimum", "transport", name,
+                                  "from", 0, "to", lab->peer, "gb_per_s", peak),
+                        "%s from rank 0 to rank %d peaks at %.3g GB/s, below the minimum of %g.",
+                        json_string_value(name), lab->peer, peak, lab->options->least_gb_per_s);
+    json_decref(name);
     return MM_OK;
 }
 

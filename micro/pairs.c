@@ -61,15 +61,16 @@ static enum mm_status report(struct mm_lab *lab, const struct survey *survey, in
                                "to_nic", mm_json_text(receiver->nic), "bytes", (int)survey->bytes));
     mm_lab_add(lab, json_pack("{so so}", "round_trip_us", mm_summary_json(&figures->round_trip),
                               "gb_per_s", mm_summary_json(&goodput)));
+    json_t *transport = json_object_get(lab->row, "transport");
     if (goodput.p50 < lab->options->least_gb_per_s)
-        mm_lab_conclude(lab,
-                        json_pack("{ss sO si si sf}", "finding", "below-minimum", "transport",
-                                  json_object_get(lab->row, "transport"), "from", from, "to",
-                                  figures->peer, "gb_per_s", goodput.p50),
-                        "Rank %d on %s, NIC %s, sends to rank %d on %s, NIC %s, at %.3g GB/s, "
-                        "below the minimum of %g.",
-                        from, sender->host, sender->nic, figures->peer, receiver->host,
-                        receiver->nic, goodput.p50, lab->options->least_gb_per_s);
+        mm_lab_conclude(
+            lab,
+            json_pack("{ss sO si si sf}", "finding", "below-minimum", "transport", transport,
+                      "from", from, "to", figures->peer, "gb_per_s", goodput.p50),
+            "Rank %d on %s, NIC %s, sends to rank %d on %s, NIC %s, at %.3g GB/s "
+            "over %s, below the minimum of %g.",
+            from, sender->host, sender->nic, figures->peer, receiver->host, receiver->nic,
+            goodput.p50, json_string_value(transport), lab->options->least_gb_per_s);
     return mm_lab_end_row(lab);
 }
 

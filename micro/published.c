@@ -77,9 +77,9 @@ static const struct entry {
     {FMA "arm=dormant transport=nccl-gin", "registers=95", "H200", NULL},
 
     {SCALING "finding=knee role=both", "knee_connections=1350", "H100",
-     "a knee near 1350 connections, and 59% lost near 3000"},
+     "a knee near 1350 connections, and 59% lost near 3000, with the CPU ringing"},
     {SCALING "finding=knee role=send", "plateau_per_s=242e6", "H100",
-     "242 M/s through 32768 queues"},
+     "242 M/s through 32768 queues, with the CPU ringing"},
     {SCALING "role=send", "messages_per_s=242e6", "H100", NULL},
 };
 

@@ -106,12 +106,16 @@ class Experiments(Micro):
         saved = self.folder / "saved.json"
         link = ("--link-gbps", 2, *FEW, *BRIEF_RATE, "-b", "7K", "-e", "7K", "-J", saved)
         for name, rows, pattern in [
-            ("pairs", 4, r"Rank 0 on \S+, NIC soft, sends to rank 1 .* minimum of 0.3"),
+            ("pairs", 4, r"Rank 0 on \S+, NIC soft, sends to rank 1 .* over gda, .* of 0.3"),
             ("bandwidth", 2, "gda from rank 0 to rank 1 peaks .* minimum of 0.3"),
         ]:
             self.assert_fails(micro(name, *link, "--min-gb-per-s", 0.3), 5, pattern)
             self.assertEqual(len(json.loads(saved.read_text())["results"]), rows)
             self.assertEqual(micro(name, *link, "--min-gb-per-s", 1e-9).status, 0)
+
+    def test_a_transport_that_was_skipped_cannot_meet_the_minimum(self) -> None:
+        skipped = ("--transport", "gda,p2p", "-e", 8, *FEW, *BRIEF_RATE)
+        self.assert_fails(micro("bandwidth", *skipped, "--min-gb-per-s", 1e-9), 5, "p2p .* at 0 GB")
 
     def test_samples_give_their_summary(self) -> None:
         for name in ("issue", "ordering", "completion", "bandwidth", "isolation"):
