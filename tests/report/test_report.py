@@ -123,6 +123,14 @@ class Numbers(Case):
             [(mark.x, mark.y) for mark in marks if mark.series == "gda, b"], [(4, 7), (16, 7)]
         )
 
+    def test_a_varied_setting_is_named_once(self) -> None:
+        for vary, series in {
+            "chaos=1,2": {"gda, chaos=1", "gda, chaos=2"},
+            "queue-depth=16,32": {"gda, depth 16", "gda, depth 32"},
+        }.items():
+            report = self.report(*TINY, "--tokens", "4,8", "--transport", "gda", "--vary", vary)
+            self.assertEqual({mark.series for mark in charts_of(a=report)["time"].marks}, series)
+
     def test_files_of_a_deck_join_into_curves(self) -> None:
         small, large = saved("sweep"), saved("sweep")
         for result in large["results"]:
