@@ -21,8 +21,7 @@ const struct mm_option mm_report_options[] = {
 /* By what each name leads to, as those in a Hugging Face cache are links. */
 static bool is_part_of_checkpoint(const char *path, const char *folder)
 {
-    static const char *const parts[] = {"config.json", "*.index.json", "model*.safetensors",
-                                        "*-of-*.safetensors"};
+    static const char *const parts[] = {"config.json", "*.index.json", "*.safetensors"};
     DIR *listing = opendir(folder);
     bool found = false;
     for (const struct dirent *entry; listing && !found && (entry = readdir(listing));) {

@@ -2,6 +2,7 @@
 
 #include "app/bench/tables.h"
 #include "app/inputs/text.h"
+#include "app/launch/launch.h"
 #include "app/launch/processes.h"
 #include "app/run/run_options.h"
 #include "app/system.h"
@@ -33,7 +34,7 @@ static const struct mm_option row_options[] = {
     {"pytorch", 0, "FILE", NULL, "Take PyTorch's times from JSON that scripts/bench saved",
      MM_OPTION_TEXT, FIELD(pytorch)},
     {"ranks", 0, "N", "4", "Of the second table", MM_OPTION_COUNT, FIELD(ranks),
-     MM_FROM(2, MM_MAX_RANKS)},
+     MM_FROM(2, MM_MOST_RANKS_A_PROCESS)},
     {"link-gbps", 0, "RATE", "200", "The second table's limited link", MM_OPTION_REAL,
      FIELD(link_gbps), MM_FROM(0.001, 1e5)},
     {0},

@@ -6,8 +6,6 @@
 
 enum { CHOICE_AUTO, CHOICE_CUDA, CHOICE_CPU };
 enum { RANKS_ON_ONE_GPU = 4, RANKS_ON_CPU = 2 };
-/* Each holds tables of all ranks, and more could fill the host before its memory is checked. */
-enum { MOST_RANKS_A_PROCESS = 256 };
 
 #define FIELD(name) offsetof(struct mm_launch_options, name)
 
@@ -56,11 +54,11 @@ enum mm_status mm_launch_resolve(struct mm_launch_options *launch, bool on_paper
                        "%d ranks cannot run in %d processes; each process needs a rank, and the "
                        "most is %d",
                        launch->ranks, processes, MM_MAX_RANKS);
-    if (!on_paper && launch->ranks > processes * MOST_RANKS_A_PROCESS)
+    if (!on_paper && launch->ranks > processes * MM_MOST_RANKS_A_PROCESS)
         return mm_fail(MM_BAD_INPUT,
                        "a process would hold %d ranks and the limit is %d; start more processes "
                        "with mpirun or srun",
-                       MM_CEIL_DIV(launch->ranks, processes), MOST_RANKS_A_PROCESS);
+                       MM_CEIL_DIV(launch->ranks, processes), MM_MOST_RANKS_A_PROCESS);
     mm_job_set_ranks(launch->ranks, launch->timeout_s);
     return MM_OK;
 }

@@ -6,6 +6,9 @@
 #include "app/options.h"
 #include "base/device.h"
 
+/* Each holds tables of all ranks, and more could fill the host before its memory is checked. */
+enum { MM_MOST_RANKS_A_PROCESS = 256 };
+
 struct mm_launch_options {
     int ranks;
     int device_choice;

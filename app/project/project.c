@@ -109,7 +109,6 @@ static json_t *case_json(const struct projection *projection, int size,
                             mm_constants_use_software_nic(&projection->constants));
     json_object_update_new(row, mm_summary_of_case(plan, size, variant));
     json_object_del(row, "rank_tokens");
-    json_object_del(row, "comm_sms");
     json_object_update_new(
         row, json_pack("{si si si si ss si si}", "tokens_per_rank",
                        mm_plan_config(plan, size, variant, 0).max_tokens, "nodes",

@@ -295,7 +295,7 @@ static enum mm_status resolve_variants(struct mm_run_plan *plan)
     if (options->output && plan->sizes * plan->variant_count > 1)
         return mm_fail(MM_BAD_INPUT,
                        "--output takes one result and this run has %d; give one token count, "
-                       "transport and kernel",
+                       "transport, kernel and varied value",
                        plan->sizes * plan->variant_count);
     if (options->save_routing && plan->sizes > 1)
         return mm_fail(MM_BAD_INPUT, "--save-routing takes one token count, not %d; give one",

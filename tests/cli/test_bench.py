@@ -96,6 +96,7 @@ class Bench(Case):
             ("--shapes", f"{SHAPE},8x64x64"): "'8x64x64' is not a shape",
             ("--shapes", f"{SHAPE},8x100x64x2"): "multiple of 16",
             ("--tokens", 7): "2 ranks cannot share 7 tokens",
+            ("--ranks", 512, "--tokens", 512): "--ranks.*256",
             ("--routing", "model"): "no router",
             ("--routing", "Model"): "no router",
             ("--columns", "fp4"): r"bf16\|fp8\|cublas",

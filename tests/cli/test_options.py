@@ -27,6 +27,7 @@ BAD_OPTIONS = {
     "--vary channels": "such as channels=1,2,4",
     "--vary channels=1,": "such as channels=1,2,4",
     "--vary colour=1,2": "colour",
+    "--vary channels=1,2 --output out": "run has 2; .*varied value",
     "--vary queue-depth=16,100": "queue-depth is 100",
     "--vary channels=" + ",".join("1" * 33): "more than 64 variants",
     "--ranks 5000": "5000.*4096",
@@ -100,7 +101,14 @@ class Options(Case):
         ]:
             self.assert_fails(run("--model", model, flag, model / name), 2, "--model both name")
         self.assertEqual({file: file.read_bytes() for file in model.iterdir()}, before)
-        self.report("--model", model, "--tokens", 2, "--output", model / "case-input.safetensors")
+        self.report("--model", model, "--tokens", 2, "--output", model / "new.safetensors")
+
+    def test_no_output_replaces_a_shard_of_an_unusual_name(self) -> None:
+        model = shutil.copytree(ROOT / "tests/checkpoints/deepseek-v3", self.folder / "model")
+        index, usual = model / "model.safetensors.index.json", "model-00002-of-00003.safetensors"
+        shard = (model / usual).rename(model / "layers-0.safetensors")
+        index.write_text(index.read_text().replace(usual, shard.name))
+        self.assert_fails(run("--model", model, "--output", shard), 2, "--model both name")
 
     def test_results_that_cannot_be_written_fail_the_run(self) -> None:
         self.assert_fails(run(*TINY, "-J", "/dev/full"), 2, "/dev/full")
