@@ -48,12 +48,19 @@ static inline void mm_round_to_fp8(float *values, size_t count, float peak)
         values[index] = mm_fp8_to_float(mm_fp8_in_group(values[index], peak)) * mm_fp8_scale(peak);
 }
 
-/* out (rows x features) = in (rows x depth) times the transpose of matrix (features x depth). */
-static inline void mm_project(float *out, const float *in, const float *matrix, uint32_t rows,
-                              uint32_t features, uint32_t depth)
+/*
+ * out (rows x features) = in (rows x depth) times the transpose of matrix (features x depth).
+ * It goes row by row, as sgemm's sums depend on the number of rows and on a row's place among them.
+ */
+static inline void mm_project(float *out, const float *in, const float *matrix, size_t rows,
+                              size_t features, size_t depth)
 {
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)rows, (int)features, (int)depth, 1,
-                in, (int)depth, matrix, (int)depth, 0, out, (int)features);
+    enum { CACHED_FEATURES = 64 };
+    for (size_t first = 0; first < features; first += CACHED_FEATURES)
+        for (size_t row = 0; row < rows; row++)
+            cblas_sgemv(CblasRowMajor, CblasNoTrans, (int)MM_MIN(features - first, CACHED_FEATURES),
+                        (int)depth, 1, matrix + first * depth, (int)depth, in + row * depth, 1, 0,
+                        out + row * features + first, 1);
 }
 
 #endif
