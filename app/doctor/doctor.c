@@ -74,9 +74,8 @@ static void say_nics(struct mm_report *report, const json_t *ran)
                       json_string_value(json_array_get(names, rank)));
     if (port)
         MM_REPORT_SAY(report, "    rank 0's port: %g Gb/s %s, GID %s, memory by %s",
-                      json_number_value(json_object_get(port, "rate_gbps")),
-                      mm_text_of(port, "link_layer"), mm_text_of(port, "gid"),
-                      mm_text_of(ran, "nic_memory"));
+                      mm_number_of(port, "rate_gbps"), mm_text_of(port, "link_layer"),
+                      mm_text_of(port, "gid"), mm_text_of(ran, "nic_memory"));
 }
 
 static enum mm_status report_row(struct doctor *doctor, json_t *row)

@@ -2,10 +2,9 @@
 #ifndef MM_APP_DOCTOR_EXAM_H
 #define MM_APP_DOCTOR_EXAM_H
 
+#include "app/fields.h"
 #include "app/launch/ranks.h"
 #include "app/launch/seat.h"
-
-#include <jansson.h>
 
 struct mm_exam {
     struct mm_rank *rank;
@@ -18,13 +17,6 @@ struct mm_exam {
 
 /* A new row. Unless the status is MM_OK, its detail is this thread's message. */
 json_t *mm_finding(const char *check, const char *subject, enum mm_status status);
-
-/* "" if the object has no such text. */
-static inline const char *mm_text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
 
 /* The host's GPU, RDMA devices and relevant variables, as a new object. */
 json_t *mm_exam_describe_host(const struct mm_exam *exam);

@@ -1,5 +1,6 @@
 #include "app/micro/command.h"
 
+#include "app/fields.h"
 #include "app/launch/ranks.h"
 #include "app/launch/together.h"
 #include "app/micro/clock_fit.h"
@@ -36,7 +37,7 @@ static void add_finding(void *context, json_t *finding)
     for (size_t i = 0; i < json_array_size(command->findings); i++)
         known |= json_equal(json_array_get(command->findings, i), finding);
     if (!known) {
-        mm_report_note(&command->report, "%s", json_string_value(json_object_get(finding, "text")));
+        mm_report_note(&command->report, "%s", mm_text_of(finding, "text"));
         json_array_append(command->findings, finding);
         mm_report_set(&command->report, "findings", json_copy(command->findings));
     }
@@ -140,8 +141,8 @@ static enum mm_status judge_speed(const json_t *findings)
 {
     for (size_t i = 0; i < json_array_size(findings); i++) {
         const json_t *finding = json_array_get(findings, i);
-        if (strcmp(json_string_value(json_object_get(finding, "finding")), "below-minimum") == 0)
-            return mm_fail(MM_TOO_SLOW, "%s", json_string_value(json_object_get(finding, "text")));
+        if (strcmp(mm_text_of(finding, "finding"), "below-minimum") == 0)
+            return mm_fail(MM_TOO_SLOW, "%s", mm_text_of(finding, "text"));
     }
     return MM_OK;
 }

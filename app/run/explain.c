@@ -1,5 +1,6 @@
 #include "app/run/explain.h"
 
+#include "app/fields.h"
 #include "app/run/record.h"
 #include "base/hash.h"
 
@@ -23,29 +24,20 @@ static const struct mm_column columns[] = {
     {0},
 };
 
-static double number(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-static const char *text(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static double call_us(const json_t *call)
 {
-    return number(call, "total_us");
+    return mm_number_of(call, "total_us");
 }
 
 static double busy_us(const json_t *call)
 {
-    return call_us(call) - number(call, "dispatch_wait_us") - number(call, "combine_wait_us");
+    return call_us(call) - mm_number_of(call, "dispatch_wait_us") -
+           mm_number_of(call, "combine_wait_us");
 }
 
 static double arrival_us(const json_t *arrival)
 {
-    return json_is_object(arrival) ? number(arrival, "us") : -1;
+    return json_is_object(arrival) ? mm_number_of(arrival, "us") : -1;
 }
 
 static double tokens_us(const json_t *call)
@@ -79,7 +71,7 @@ static json_t *name_pair(const json_t *receiver, const char *key, const json_t *
     const json_t *arrival = json_object_get(receiver, key);
     if (!json_is_object(arrival))
         return json_null();
-    const json_t *sender = json_array_get(calls, (size_t)number(arrival, "peer"));
+    const json_t *sender = json_array_get(calls, (size_t)mm_number_of(arrival, "peer"));
     return json_pack("{sO sO sO sO sf}", "from", json_object_get(sender, "rank"), "from_host",
                      json_object_get(sender, "host"), "to", json_object_get(receiver, "rank"),
                      "to_host", json_object_get(receiver, "host"), "us", arrival_us(arrival));
@@ -148,8 +140,9 @@ static void say_pair(struct mm_report *report, const char *rows, const json_t *p
 {
     if (json_is_object(pair))
         MM_REPORT_SAY(report, "  last %s: from rank %.0f (%s) to rank %.0f (%s), at %.1f us", rows,
-                      number(pair, "from"), text(pair, "from_host"), number(pair, "to"),
-                      text(pair, "to_host"), number(pair, "us"));
+                      mm_number_of(pair, "from"), mm_text_of(pair, "from_host"),
+                      mm_number_of(pair, "to"), mm_text_of(pair, "to_host"),
+                      mm_number_of(pair, "us"));
 }
 
 void mm_explain_print(struct mm_report *report)
@@ -162,11 +155,12 @@ void mm_explain_print(struct mm_report *report)
         const json_t *slowest = json_object_get(row, "slowest_rank");
         const json_t *busiest = json_object_get(row, "busiest_rank");
         const json_t *pairs = json_object_get(row, "slowest_pair");
-        if (number(row, "ranks") < 2)
+        if (mm_number_of(row, "ranks") < 2)
             continue;
         MM_REPORT_SAY(report, "%.0f tokens, %s: rank %.0f (%s) is slowest, rank %.0f (%s) busiest",
-                      number(row, "tokens"), text(row, "variant"), number(slowest, "rank"),
-                      text(slowest, "host"), number(busiest, "rank"), text(busiest, "host"));
+                      mm_number_of(row, "tokens"), mm_text_of(row, "variant"),
+                      mm_number_of(slowest, "rank"), mm_text_of(slowest, "host"),
+                      mm_number_of(busiest, "rank"), mm_text_of(busiest, "host"));
         say_pair(report, "tokens", json_object_get(pairs, "dispatch"));
         say_pair(report, "results", json_object_get(pairs, "combine"));
     }
@@ -178,17 +172,19 @@ enum mm_status mm_explain_too_slow(const struct mm_report *report, double least_
         const json_t *row = json_array_get(report->rows, i);
         const json_t *busiest = json_object_get(row, "busiest_rank");
         const json_t *pair = json_object_get(json_object_get(row, "slowest_pair"), "dispatch");
-        if (number(row, "tokens_per_s") >= least_tokens_per_s)
+        if (mm_number_of(row, "tokens_per_s") >= least_tokens_per_s)
             continue;
         mm_set_error_message(
             "%s ran %.0f tokens at %.0f a second, below the minimum of %.0f; look at the "
             "busiest rank, %.0f on %s",
-            text(row, "variant"), number(row, "tokens"), number(row, "tokens_per_s"),
-            least_tokens_per_s, number(busiest, "rank"), text(busiest, "host"));
+            mm_text_of(row, "variant"), mm_number_of(row, "tokens"),
+            mm_number_of(row, "tokens_per_s"), least_tokens_per_s, mm_number_of(busiest, "rank"),
+            mm_text_of(busiest, "host"));
         if (!json_is_object(pair))
             return MM_TOO_SLOW;
         return mm_fail(MM_TOO_SLOW, "%s, and at rank %.0f on %s, whose tokens came last",
-                       mm_error_message(), number(pair, "from"), text(pair, "from_host"));
+                       mm_error_message(), mm_number_of(pair, "from"),
+                       mm_text_of(pair, "from_host"));
     }
     return MM_OK;
 }
