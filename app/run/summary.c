@@ -7,19 +7,20 @@
 
 #define MIB 1048576.0
 
-#define RESULT_COLUMNS                                                                          \
-    {.key = "tokens", .name = "tokens", .width = 6},                                            \
-        {.key = "transport", .name = "transport", .width = 9},                                  \
-        {.key = "nic", .name = "nic", .width = 6},                                              \
-        {.key = "kernel", .name = "kernel", .width = 6},                                        \
-        {"time_us.p50", "p50", "us", 9, "%.1f", 1}, {"time_us.p99", "p99", "us", 9, "%.1f", 1}, \
-        {"tokens_per_s", "rate", "tok/s", 9, "%.0f", 1},                                        \
-        {"wire_bytes", "wire", "MB", 7, "%.2f", 1e6},                                           \
-        {"max_rel_error", "error", NULL, 6, "%.4f", 1},                                         \
-        {.key = "output_hash", .name = "hash", .width = 16},                                    \
-    {                                                                                           \
-        .key = "verified", .name = "check", .width = 5                                          \
-    }
+// clang-format off
+#define RESULT_COLUMNS \
+    {.key = "tokens", .name = "tokens", .width = 6}, \
+    {.key = "transport", .name = "transport", .width = 9}, \
+    {.key = "nic", .name = "nic", .width = 6}, \
+    {.key = "kernel", .name = "kernel", .width = 6}, \
+    {"time_us.p50", "p50", "us", 9, "%.1f", 1}, \
+    {"time_us.p99", "p99", "us", 9, "%.1f", 1}, \
+    {"tokens_per_s", "rate", "tok/s", 9, "%.0f", 1}, \
+    {"wire_bytes", "wire", "MB", 7, "%.2f", 1e6}, \
+    {"max_rel_error", "error", NULL, 6, "%.4f", 1}, \
+    {.key = "output_hash", .name = "hash", .width = 16}, \
+    {.key = "verified", .name = "check", .width = 5}
+// clang-format on
 
 static const struct mm_column result_columns[] = {RESULT_COLUMNS, {0}};
 static const struct mm_column varied_columns[] = {
