@@ -83,7 +83,7 @@ MM_WORKER bool mm_count_part(const struct mm_link *link, const struct mm_work *w
     struct mm_term *terms = work->buffers.entry_terms + mm_first_entry(work, source, chunk);
     bool sound = manifest.entries <= work->buffers.manifest_entries;
     uint32_t owed = 0;
-    for (uint32_t first = part->first + mm_lane(); sound && first < part->end;
+    for (uint32_t first = part->first + mm_lane(); mm_ballot(sound && first < part->end);
          first += MM_COUNT_BATCH * MM_LANES) {
         struct mm_entry entries[MM_COUNT_BATCH];
         uint32_t places[MM_COUNT_BATCH] = {0};

@@ -87,8 +87,8 @@ MM_WORKER uint32_t mm_write_manifest(const struct mm_work *work, uint32_t chunk,
                                      uint64_t offset)
 {
     uint32_t entries = 0;
-    for (uint32_t place = mm_lane(); place < MM_CHUNK_TOKENS; place += MM_LANES) {
-        const uint32_t token = chunk * MM_CHUNK_TOKENS + place;
+    for (uint32_t held = 0; held < MM_LANE_TOKENS; held++) {
+        const uint32_t place = held + mm_lane(), token = chunk * MM_CHUNK_TOKENS + place;
         const uint32_t choices = mm_choices_on(work, token, peer);
         const uint32_t count = (uint32_t)mm_count_bits(choices);
         const uint32_t through = mm_sum_through_lane(count);

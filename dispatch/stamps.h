@@ -23,7 +23,7 @@ MM_WORKER void mm_stamp_call(const struct mm_work *work)
 MM_WORKER void mm_stamp_span(const struct mm_work *work, enum mm_activity activity,
                              uint64_t begin_ns)
 {
-    if (!work->args.spans || mm_lane() != 0)
+    if (!work->args.spans)
         return;
 #ifdef __CUDACC__
     const uint32_t block = blockIdx.x;
@@ -31,9 +31,10 @@ MM_WORKER void mm_stamp_span(const struct mm_work *work, enum mm_activity activi
     const uint32_t block = mm_cpu_block;
 #endif
     const struct mm_span span = {begin_ns, mm_now_ns(), activity, block};
-    const uint32_t index = mm_add_relaxed32(&work->buffers.progress->spans, 1, MM_SCOPE_DEVICE);
-    if (index < work->args.most_spans)
+    const uint32_t index = mm_claim(MM_COOP_WARP, &work->buffers.progress->spans, 1);
+    if (index < work->args.most_spans && mm_lane_afresh() == 0)
         work->args.spans[index] = span;
+    mm_sync_lanes(); /* or the compiler would doubt that a loop around this keeps the warp whole */
 }
 
 #endif
