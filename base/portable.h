@@ -43,6 +43,19 @@
 #define MM_FROM_HERE64(variable) (void)(variable)
 #endif
 
+/*
+ * The layer's CUDA is compiled without contraction, which could round two copies of one sum
+ * differently. This asks for it, where it costs nothing.
+ */
+MM_WORKER float mm_add_product(float sum, float left, float right)
+{
+#ifdef __CUDACC__
+    return fmaf(left, right, sum);
+#else
+    return sum + left * right;
+#endif
+}
+
 #define MM_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define MM_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MM_MAX(a, b) ((a) > (b) ? (a) : (b))

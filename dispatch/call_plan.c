@@ -3,7 +3,7 @@
 enum {
     BAND_BLOCKS =
         8, /* of bfloat16: a band's rows should stay in L2 while its weights stream past */
-    ROUND_JOBS_A_CLAIMANT = 2,
+    LED_WIDTH = 384,
     SUMMED_TASK_BYTES = 64 << 10,
     SUMMED_TASKS_A_BLOCK = 16,
     MOST_RETURN_SHARES = 8, /* the workers of every share read the same rows' entries */
@@ -38,10 +38,24 @@ static uint32_t summed_rows(const struct mm_work *work, uint32_t blocks)
     return mm_rows_in_task((uint32_t)MM_MIN(task_bytes, SUMMED_TASK_BYTES), work->shape.row_bytes);
 }
 
+/*
+ * One warp of an SM copies tokens about as fast as the SM multiplies them by experts that are
+ * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes, and more of
+ * them for narrower experts. A NIC needs no such help, and a shared expert fills the wait.
+ */
+static uint32_t leading_passes(const struct mm_layer_shape *shape)
+{
+    if (shape->passes <= 1 || shape->issues || shape->shared.intermediate != 0)
+        return 0;
+    return MM_MIN(MM_CEIL_DIV(shape->passes * LED_WIDTH, shape->routed.intermediate),
+                  shape->passes);
+}
+
 static void share_jobs(const struct mm_layer_shape *shape, struct mm_call_plan *plan)
 {
     const uint32_t claimants = (plan->blocks - shape->comm_blocks) / plan->job_blocks;
-    const uint32_t round_jobs = (ROUND_JOBS_A_CLAIMANT + (shape->ranks == 1)) * claimants;
+    /* Up jobs. Counting its down jobs, even the shorter round gives every claimant one. */
+    const uint32_t round_jobs = shape->ranks == 1 ? 3 * claimants : MM_CEIL_DIV(3 * claimants, 4);
     const uint32_t band_tiles =
         BAND_BLOCKS * 16 / mm_formats[shape->formats.multiply].value_bits / plan->job_blocks;
     plan->tile_rows = shape->block_rows * plan->job_blocks;
@@ -56,13 +70,15 @@ struct mm_call_plan mm_plan_call(const struct mm_work *work, uint32_t blocks,
 {
     const struct mm_layer_shape *shape = &work->shape;
     const bool sums = mm_call_tokens(work) >= shape->sums_from_tokens;
+    const bool in_passes = work->args.tokens >= shape->passes_from_tokens;
     const bool pairs = pairing.blocks && expert_rows_in_wave(work) > pairing.from_rows;
     /* Sends to different peers then go side by side, and each carries more rows. */
     const uint32_t shares = MM_MIN(MM_MAX(shape->ranks - 1, 1), MOST_RETURN_SHARES);
     const uint32_t share_rows = sums ? summed_rows(work, blocks) : shape->issued_rows;
     struct mm_call_plan plan = {
         .sums_results = sums,
-        .in_passes = work->args.tokens >= shape->passes_from_tokens,
+        .in_passes = in_passes,
+        .leading_passes = in_passes ? leading_passes(shape) : 0,
         .node_ranks = sums ? shape->node_ranks : 0,
         .blocks = pairs ? pairing.blocks : blocks,
         .job_blocks = pairs ? 2 : 1,

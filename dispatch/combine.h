@@ -97,8 +97,7 @@ MM_WORKER void mm_prepare_returns(const struct mm_link *link, const struct mm_wo
                         ? link->direct_windows[peer] + mm_result_offset(work, to_row)
                         : work->buffers.window + mm_result_offset(work, from_row);
         if (mm_all_lanes(mm_is_remade(work, sum.count)))
-            mm_sum_rows(work, sum, term, sum_terms, 0,
-                        work->shape.row_bytes / sizeof(struct mm_vector), row);
+            mm_sum_group(work, sum, term, sum_terms, row);
         if (!checking)
             continue;
         mm_sync_lanes(); /* in FP8, a lane checksums what others stored */
@@ -106,22 +105,12 @@ MM_WORKER void mm_prepare_returns(const struct mm_link *link, const struct mm_wo
     }
 }
 
-/* Whoever sends a peer the last of its results signals behind them, on every queue. */
-MM_WORKER bool mm_settle_returns(const struct mm_link *link, const struct mm_work *work,
-                                 uint64_t call, uint32_t wave, uint32_t peer, uint32_t sent)
+/* Whether these were the last results that the wave owed the peer. */
+MM_WORKER bool mm_settle_returns(const struct mm_work *work, uint32_t wave, uint32_t peer,
+                                 uint32_t sent)
 {
-    if (mm_all_lanes(
-            mm_report(&work->buffers.results_owed[wave * work->shape.ranks + peer], 0 - sent) != 0))
-        return true;
-    mm_count_traffic(&work->buffers.traffic[peer].control_bytes,
-                     work->shape.channels * sizeof call);
-    for (uint32_t channel = 0; channel < work->shape.channels; channel++) {
-        const struct mm_signal signal = {
-            mm_result_signal_offset(work, wave, work->shape.rank, channel), call};
-        if (!mm_signal(link, mm_path_to(peer, channel, MM_PHASE_COMBINE), signal))
-            return false;
-    }
-    return true;
+    return mm_all_lanes(
+        mm_report(&work->buffers.results_owed[wave * work->shape.ranks + peer], 0 - sent) == 0);
 }
 
 /* Of some consecutive rows, at most one a lane, those of the peers in one of `shares`. */
@@ -136,6 +125,29 @@ struct mm_return_task {
     bool is_whole;
 };
 
+/* Whoever sends a peer the last of its results signals behind them, on every queue. */
+MM_WORKER bool mm_send_to_peer(const struct mm_link *link, const struct mm_work *work,
+                               uint64_t call, uint32_t wave, struct mm_return_task task,
+                               uint32_t peer, struct mm_put put, uint32_t sent)
+{
+    /* One loop for both, as each mm_send is a large copy. */
+    MM_NO_UNROLL
+    for (uint32_t signals = 0; signals <= work->shape.channels; signals++, put.bytes = 0) {
+        const uint32_t channel = signals ? signals - 1 : task.channel;
+        const struct mm_message message = {
+            put,
+            {mm_result_signal_offset(work, wave, work->shape.rank, channel), call},
+            signals || task.is_whole};
+        if (!mm_send(link, mm_path_to(peer, channel, MM_PHASE_COMBINE), message))
+            return false;
+        if (message.signalled)
+            mm_count_traffic(&work->buffers.traffic[peer].control_bytes, sizeof call);
+        if (signals == 0 && (task.is_whole || !mm_settle_returns(work, wave, peer, sent)))
+            break;
+    }
+    return true;
+}
+
 MM_WORKER bool mm_send_returns(const struct mm_link *link, const struct mm_work *work,
                                uint64_t call, uint32_t wave, struct mm_return_task task,
                                struct mm_return result, uint32_t waiting)
@@ -147,18 +159,13 @@ MM_WORKER bool mm_send_returns(const struct mm_link *link, const struct mm_work 
         const bool sends = result.group != 0 && result.peer == peer;
         const uint32_t sent = (uint32_t)mm_count_bits(mm_ballot(sends));
         const bool puts = sends && !mm_sums_at_peer(link, work, result.group, peer);
-        const struct mm_message message = {
-            {mm_result_offset(work, result.to_row), mm_result_offset(work, result.from_row),
-             puts ? work->shape.result_bytes : 0},
-            {mm_result_signal_offset(work, wave, work->shape.rank, task.channel), call},
-            task.is_whole};
-        if (!mm_send(link, mm_path_to(peer, task.channel, MM_PHASE_COMBINE), message) ||
-            (!task.is_whole && !mm_settle_returns(link, work, call, wave, peer, sent)))
-            return false;
+        const struct mm_put put = {mm_result_offset(work, result.to_row),
+                                   mm_result_offset(work, result.from_row),
+                                   puts ? work->shape.result_bytes : 0};
         mm_count_traffic(&work->buffers.traffic[peer].row_bytes[MM_LEG_COMBINE],
                          (uint64_t)sent * work->shape.result_bytes);
-        if (task.is_whole)
-            mm_count_traffic(&work->buffers.traffic[peer].control_bytes, sizeof call);
+        if (!mm_send_to_peer(link, work, call, wave, task, peer, put, sent))
+            return false;
         waiting &= ~mm_ballot(result.peer == peer);
     }
     return true;

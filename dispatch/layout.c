@@ -107,6 +107,31 @@ static void plan_window(struct mm_work *work, bool has_pool)
     work->buffers.at.end = end;
 }
 
+/* Under even routing, the share of all tokens that choose one of a rank's first `slots`. */
+static double share_of_tokens(const struct mm_layer_shape *shape, uint32_t slots)
+{
+    double missed = 1;
+    for (uint32_t choice = 0; choice < shape->top_k; choice++)
+        missed *= 1 - (double)slots / shape->all_slots;
+    return 1 - missed;
+}
+
+/* A token goes with its first expert, so passes of equal bytes serve ever more experts. */
+static void cut_passes(struct mm_layer_shape *shape, uint32_t most)
+{
+    const uint32_t slots = MM_MAX(shape->most_slots, 1);
+    const double each = share_of_tokens(shape, slots) / most;
+    uint32_t end = 0;
+    for (uint32_t pass = 0; pass < MM_MAX_PASSES; pass++) {
+        shape->passes += end < slots;
+        do
+            end++;
+        while (end < slots &&
+               (pass + 1 >= most || share_of_tokens(shape, end) < (pass + 1) * each));
+        shape->pass_ends[pass] = MM_MIN(end, slots);
+    }
+}
+
 /*
  * Tokens that go in the order of their first expert let that one start after a fraction of them.
  * That repays the extra signals once a wave takes longer to arrive than to announce.
@@ -121,10 +146,7 @@ static void plan_passes(const struct mm_layout_request *request, struct mm_work 
     const bool pays =
         request->fused && chunks <= work->buffers.wave_chunks && !request->transport.drops_a_signal;
     /* A worker that expands tokens pays a wait and a fence for each pass. */
-    const uint32_t most_passes = MM_MAX_PASSES / (mm_expands(work) ? 2 : 1);
-    const uint32_t slots = MM_MAX(shape->most_slots, 1);
-    shape->pass_slots = (slots - 1) / (pays ? most_passes : 1) + 1;
-    shape->passes = MM_CEIL_DIV(slots, shape->pass_slots);
+    cut_passes(shape, pays ? MM_MAX_PASSES / (mm_expands(work) ? 2 : 1) : 1);
     shape->passes_from_tokens = shape->passes > 1 ? (chunks - 1) * MM_CHUNK_TOKENS + 1 : UINT32_MAX;
 }
 

@@ -103,6 +103,7 @@ MM_WORKER void mm_publish_wave(const struct mm_work *work, uint32_t wave, uint32
         return;
     struct mm_wave *state = &work->buffers.wave_state[wave];
     state->rows = starts[slots].row;
+    work->buffers.traffic->routed_rows += state->rows;
     state->tiles = starts[slots].tile;
     state->later_waves = later_waves;
     state->placed = MM_WAVE_PLACED; /* the end of the launch orders the rest before it */

@@ -75,6 +75,7 @@ MM_WORKER bool mm_pack_entries(const struct mm_link *link, const struct mm_work 
         else
             mm_copy_together(to, work->buffers.window + mm_token_offset(work, from),
                              work->shape.row_bytes);
+        mm_sync_lanes(); /* or the compiler would doubt that this loop keeps the warp whole */
     }
     return true;
 }

@@ -134,7 +134,7 @@ MM_WORKER void mm_note_passes(const struct mm_work *work, struct mm_manifest man
         MM_UNROLL
         for (uint32_t pass = 0; pass < MM_MAX_PASSES; pass++)
             needed_by[pass] |=
-                place < count && entry.slot < (pass + 1) * work->shape.pass_slots ? 1U << place : 0;
+                place < count && entry.slot < work->shape.pass_ends[pass] ? 1U << place : 0;
     }
     MM_UNROLL
     for (uint32_t pass = 0; pass < MM_MAX_PASSES; pass++) {

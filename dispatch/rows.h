@@ -46,6 +46,7 @@ MM_WORKER void mm_fill(struct mm_team team, void *buffer, uint64_t bytes, uint32
 MM_WORKER void mm_checksum_row(uint64_t *total, uint64_t name, const void *row, uint32_t bytes)
 {
     uint64_t sum = 0;
+    MM_NO_UNROLL
     for (uint32_t vector = mm_lane(); vector < bytes / sizeof(struct mm_vector);
          vector += MM_LANES) {
         const struct mm_vector data = ((const struct mm_vector *)row)[vector];

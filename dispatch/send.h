@@ -2,7 +2,7 @@
 #ifndef MM_DISPATCH_SEND_H
 #define MM_DISPATCH_SEND_H
 
-#include "dispatch/manifest.h"
+#include "dispatch/lone_plan.h"
 #include "dispatch/passes.h"
 #include "dispatch/results.h"
 #include "transport/send.h"
@@ -176,22 +176,36 @@ MM_WORKER bool mm_keep_in_step(const struct mm_link *link, const struct mm_work 
                           MM_PHASE_DISPATCH);
 }
 
-enum { MM_BYTES_THAT_DELAY_MANIFESTS = 32 << 10 };
-
-/* A manifest issued behind tokens would wait for them, and the peer's whole plan for it. */
-MM_WORKER bool mm_let_manifests_lead(const struct mm_link *link, const struct mm_work *work,
-                                     uint32_t manifests, uint32_t packets, struct mm_team team)
+MM_WORKER uint32_t mm_call_manifests(const struct mm_work *work)
 {
-    uint32_t *senders = &work->buffers.progress->manifest_senders;
-    if (!mm_uses_queues(link) || packets == 0 ||
-        (uint64_t)work->args.tokens * work->shape.token_bytes < MM_BYTES_THAT_DELAY_MANIFESTS)
+    return MM_MAX(MM_CEIL_DIV(work->args.tokens, (uint32_t)MM_CHUNK_TOKENS), 1U) *
+           work->shape.ranks;
+}
+
+/* A manifest issued behind many tokens would wait for them, and the peer's whole plan for it. */
+MM_WORKER bool mm_manifests_lead(const struct mm_link *link, const struct mm_work *work)
+{
+    enum { BYTES_THAT_DELAY = 32 << 10 };
+    return mm_uses_queues(link) &&
+           (uint64_t)work->args.tokens * work->shape.token_bytes >= BYTES_THAT_DELAY;
+}
+
+/* Waits only for room in the queues. Each rank starts with its neighbour. */
+MM_WORKER bool mm_send_manifests(const struct mm_link *link, const struct mm_work *work,
+                                 uint64_t call, struct mm_team team)
+{
+    const uint64_t began = mm_stamp(work);
+    uint32_t sent = 0;
+    for (uint32_t task = team.worker; task < mm_call_manifests(work); task += team.workers, sent++)
+        if (!mm_send_manifest(link, work, call, task / work->shape.ranks,
+                              (work->shape.rank + 1 + task) % work->shape.ranks))
+            return false;
+    if (sent == 0)
         return true;
-    if (team.worker < manifests)
-        mm_report(senders, 1);
-    const uint32_t first_task = team.worker < manifests ? team.workers : team.worker;
-    return first_task >= manifests + packets ||
-           mm_await_count(&link->watch, senders, MM_MIN(manifests, team.workers),
-                          MM_PHASE_DISPATCH);
+    if (mm_manifests_lead(link, work))
+        mm_report(&work->buffers.progress->manifests_sent, sent);
+    mm_stamp_span(work, MM_SENDING, began);
+    return true;
 }
 
 /*
@@ -220,44 +234,73 @@ MM_WORKER bool mm_await_credit(const struct mm_link *link, const struct mm_work 
     return mm_await_count(&link->watch, counter, wanted, MM_PHASE_DISPATCH);
 }
 
-/*
- * Waits for room in the queues and for other senders, and for peers only where their rings are
- * full. Each rank starts with its neighbour.
- */
-MM_WORKER bool mm_send_tokens(const struct mm_link *link, const struct mm_work *work, uint64_t call,
-                              struct mm_team team)
+MM_WORKER uint32_t mm_call_packets(const struct mm_work *work)
 {
-    const uint64_t chunks = MM_MAX(MM_CEIL_DIV(work->args.tokens, (uint32_t)MM_CHUNK_TOKENS), 1U);
-    const uint32_t manifests = (uint32_t)chunks * work->shape.ranks;
-    const uint64_t began = mm_stamp(work);
-    uint32_t task = team.worker;
-    for (; task < manifests; task += team.workers)
-        if (!mm_send_manifest(link, work, call, task / work->shape.ranks,
-                              (work->shape.rank + 1 + task) % work->shape.ranks))
-            return false;
+    return MM_CEIL_DIV(work->args.tokens, work->shape.packet_tokens) * (work->shape.ranks - 1);
+}
 
-    const uint32_t packets =
-        MM_CEIL_DIV(work->args.tokens, work->shape.packet_tokens) * (work->shape.ranks - 1);
+/*
+ * Two teams may share a call's tokens: one that `leads` sends the first wave's `leading_passes`,
+ * and the other all the rest. They wait for room in the queues and for each other, and for peers
+ * only where their rings are full.
+ */
+MM_WORKER bool mm_send_packets(const struct mm_link *link, const struct mm_work *work,
+                               uint64_t call, struct mm_team team, uint32_t leading_passes,
+                               bool leads)
+{
+    struct mm_progress *progress = work->buffers.progress;
+    const uint32_t packets = mm_call_packets(work);
     const uint32_t wave_packets = mm_wave_packets(work) * (work->shape.ranks - 1);
     const uint32_t passes = work->plan.in_passes ? work->shape.passes : 1;
-    if (!mm_let_manifests_lead(link, work, manifests, packets, team))
+    const uint32_t first_packets = MM_MIN(packets, wave_packets);
+    const uint64_t began = mm_stamp(work);
+    const bool follows = leading_passes != 0 && !leads;
+    const bool leaves_none = leading_passes == passes && packets == first_packets;
+    if (leads ? team.worker >= first_packets : leaves_none)
+        return true;
+    /* A packet's later signal replaces the earlier one, so it must also come later. */
+    if (team.worker < packets && (follows || mm_manifests_lead(link, work)) &&
+        !mm_await_count(&link->watch, follows ? &progress->packets_led : &progress->manifests_sent,
+                        follows ? first_packets : mm_call_manifests(work), MM_PHASE_DISPATCH))
         return false;
-    task -= manifests;
-    for (uint32_t wave = 0; wave * wave_packets < packets; wave++) {
+    uint32_t task = team.worker, steps = 0;
+    for (uint32_t wave = 0; wave * wave_packets < (leads ? first_packets : packets); wave++) {
         if (!mm_await_credit(link, work, call, wave, team))
             return false;
         const uint32_t first = task, end = MM_MIN((wave + 1) * wave_packets, packets);
-        for (uint32_t pass = 0; pass < passes; pass++) {
+        for (uint32_t pass = follows && wave == 0 ? leading_passes : 0;
+             pass < (leads ? leading_passes : passes); pass++) {
             for (task = first; task < end; task += team.workers)
                 if (!mm_send_own_pass(link, work, call, task, pass))
                     return false;
-            if (!mm_keep_in_step(link, work, wave * passes + pass + 1, team.workers))
+            if (!leads && !mm_keep_in_step(link, work, ++steps, team.workers))
                 return false;
         }
+        while (task < end) /* if the leaders took all of this wave */
+            task += team.workers;
     }
-    if (team.worker < manifests + packets)
+    if (leads)
+        mm_report(&progress->packets_led, (task - team.worker) / team.workers);
+    if (team.worker < packets)
         mm_stamp_span(work, MM_SENDING, began);
     return true;
+}
+
+/* The first packets go to the workers that have the fewest manifests. */
+MM_WORKER struct mm_team mm_after_manifests(const struct mm_work *work, struct mm_team team)
+{
+    team.worker =
+        (team.worker + team.workers - mm_call_manifests(work) % team.workers) % team.workers;
+    return team;
+}
+
+/* All of it by one team. */
+MM_WORKER bool mm_send_tokens(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                              struct mm_team team)
+{
+    return mm_plans_alone(work) ||
+           (mm_send_manifests(link, work, call, team) &&
+            mm_send_packets(link, work, call, mm_after_manifests(work, team), 0, false));
 }
 
 /* Each worker of a launch calls this once, stopped or not. The last one frees the send buffers. */

@@ -18,6 +18,8 @@ enum {
     MM_SUM_VECTORS = MM_LANES > 1 ? 2 : MM_GROUP_VECTORS,
     MM_LANE_GROUP_VECTORS = MM_CEIL_DIV(MM_GROUP_VECTORS, MM_LANES),
     MM_SUM_TERMS = 8, /* the most that a step has in flight */
+    MM_FEW_TERMS = 4,
+    MM_FEW_VECTORS = 4,
 };
 
 /* Marks the row of a term that is in FP8. */
@@ -104,8 +106,9 @@ MM_WORKER void mm_accumulate(float sums[8], struct mm_vector addend, float weigh
 #ifdef __CUDACC__
     MM_UNROLL
     for (size_t pair = 0; pair < 4; pair++) {
-        sums[2 * pair] += weight * mm_pair_first(addend.pairs[pair]);
-        sums[2 * pair + 1] += weight * mm_pair_second(addend.pairs[pair]);
+        sums[2 * pair] = mm_add_product(sums[2 * pair], weight, mm_pair_first(addend.pairs[pair]));
+        sums[2 * pair + 1] =
+            mm_add_product(sums[2 * pair + 1], weight, mm_pair_second(addend.pairs[pair]));
     }
 #else
     mm_bf16 values[8]; /* in a form that the host's compiler vectorises */
@@ -122,8 +125,8 @@ MM_WORKER void mm_accumulate_fp8(float sums[8], struct mm_vector addend, float w
     for (size_t pair = 0; pair < 4; pair++) {
         float values[2];
         mm_fp8_pair_to_floats(addend.pairs[pair / 2] >> pair % 2 * 16, values);
-        sums[2 * pair] += factor * values[0];
-        sums[2 * pair + 1] += factor * values[1];
+        sums[2 * pair] = mm_add_product(sums[2 * pair], factor, values[0]);
+        sums[2 * pair + 1] = mm_add_product(sums[2 * pair + 1], factor, values[1]);
     }
 }
 
@@ -223,6 +226,46 @@ MM_WORKER void mm_store_group(float sums[][8], uint32_t vector, uint32_t end, ch
 }
 
 /*
+ * As mm_sum_rows, for whole bfloat16 rows and `count` terms in the first lanes. Beside the GEMMs a
+ * load takes over a microsecond, so the rate follows the bytes in flight. With all terms loaded at
+ * once no register holds a running sum, and a lane has room for more `vectors`. Both are constants.
+ */
+MM_WORKER void mm_sum_few_rows(const struct mm_work *work, struct mm_term term, uint32_t count,
+                               uint32_t vectors, char *row)
+{
+    const uint32_t end = work->shape.row_bytes / sizeof(struct mm_vector);
+    MM_NO_UNROLL
+    for (uint32_t first = 0; first < end; first += vectors * MM_LANES) {
+        struct mm_vector addends[MM_FEW_TERMS][MM_FEW_VECTORS] = {{{{0}}}};
+        const uint32_t vector = first + mm_lane_afresh();
+        MM_UNROLL
+        for (uint32_t index = 0; index < count; index++) {
+            const char *from = work->buffers.window + vector * sizeof(struct mm_vector) +
+                               mm_result_offset(work, mm_from_lane(term.row, (int)index));
+            MM_UNROLL
+            for (uint32_t part = 0; part < vectors; part++)
+                if (vector + part * MM_LANES < end)
+                    addends[index][part] =
+                        mm_load_vector(from + part * MM_LANES * sizeof(struct mm_vector));
+        }
+        float weights[MM_FEW_TERMS];
+        MM_UNROLL
+        for (uint32_t index = 0; index < count; index++)
+            weights[index] =
+                mm_float_from_bits(mm_from_lane(mm_float_bits(term.weight), (int)index));
+        MM_UNROLL
+        for (uint32_t part = 0; part < vectors; part++) {
+            float sums[8] = {0};
+            MM_UNROLL
+            for (uint32_t index = 0; index < count; index++)
+                mm_accumulate(sums, addends[index][part], weights[index]);
+            if (vector + part * MM_LANES < end)
+                ((struct mm_vector *)row)[vector + part * MM_LANES] = mm_round_vector(sums);
+        }
+    }
+}
+
+/*
  * Writes vectors `first` to `end` of the sum to `row`, which may be one of its terms. `term` is
  * from mm_lane_term, for the first lanes' worth.
  */
@@ -261,6 +304,23 @@ MM_WORKER void mm_sum_rows(const struct mm_work *work, struct mm_sum sum, struct
             if (vector + part * MM_LANES < end)
                 ((struct mm_vector *)row)[vector + part * MM_LANES] = mm_round_vector(sums[part]);
     }
+}
+
+/* What a rank returns for a token. Most have few terms. `batch` is as for mm_sum_rows. */
+MM_WORKER void mm_sum_group(const struct mm_work *work, struct mm_sum sum, struct mm_term term,
+                            uint32_t batch, char *row)
+{
+    const bool is_few = MM_LANES > 1 && batch > 1 && !mm_is_quantised(work->shape.formats.results);
+    const bool is_roomy = batch > 2;
+    if (mm_all_lanes(is_few && sum.count == 2))
+        mm_sum_few_rows(work, term, 2, is_roomy ? 4 : 3, row);
+    else if (mm_all_lanes(is_few && sum.count == 3))
+        mm_sum_few_rows(work, term, 3, is_roomy ? 4 : 2, row);
+    else if (mm_all_lanes(is_few && is_roomy && sum.count == 4))
+        mm_sum_few_rows(work, term, 4, 3, row);
+    else
+        mm_sum_rows(work, sum, term, batch, 0, work->shape.row_bytes / sizeof(struct mm_vector),
+                    row);
 }
 
 #endif

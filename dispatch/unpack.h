@@ -12,8 +12,8 @@ MM_WORKER bool mm_only_issues_returns(const struct mm_link *link, const struct m
                                       uint64_t call)
 {
     struct mm_extent extent;
-    return work->args.packs_rows && mm_has_queues(link) && work->shape.issues &&
-           !link->direct_windows && !work->plan.sums_results &&
+    return work->args.packs_rows && work->buffers.slices == 1 && mm_has_queues(link) &&
+           work->shape.issues && !link->direct_windows && !work->plan.sums_results &&
            !mm_is_quantised(work->shape.formats.results) &&
            mm_await_extent(link, work, call, &extent) &&
            extent.tokens < work->shape.sums_from_tokens;

@@ -97,7 +97,7 @@ struct mm_progress {
     alignas(128) uint32_t next_job;
     alignas(128) uint32_t next_sum;
     alignas(128) uint32_t passes_sent; /* by all senders */
-    uint32_t manifest_senders;         /* that have issued all theirs */
+    uint32_t manifests_sent, packets_led;
     alignas(128) uint32_t spans;
     alignas(128) uint32_t workers_finished[2]; /* of the launches that dispatch and that combine */
 };
@@ -163,7 +163,8 @@ struct mm_layer_shape {
     bool output_bias;
     struct mm_ffn routed, shared;
 
-    uint32_t packet_tokens, passes, pass_slots;
+    uint32_t packet_tokens, passes;
+    uint32_t pass_ends[MM_MAX_PASSES]; /* the first slot that each leaves to later ones */
     bool issues;          /* a NIC moves the rows for every peer, so no worker copies them */
     uint32_t issued_rows; /* results that a worker returns at once, if it need not add them */
     uint32_t block_rows, row_unit; /* the main loop's */
@@ -239,9 +240,10 @@ enum { MM_MOST_JOB_BLOCKS = 2 };
  */
 struct mm_call_plan {
     /* As a sender. */
-    bool sums_results;   /* throughput mode */
-    bool in_passes;      /* else each packet goes whole */
-    uint32_t node_ranks; /* the shape's if gateways are to forward its tokens, else 0 */
+    bool sums_results;       /* throughput mode */
+    bool in_passes;          /* else each packet goes whole */
+    uint32_t leading_passes; /* that the workers who multiply send before their first job */
+    uint32_t node_ranks;     /* the shape's if gateways are to forward its tokens, else 0 */
 
     /* As a receiver. */
     uint32_t blocks;
@@ -381,7 +383,10 @@ MM_ANYWHERE uint64_t mm_packet_signal(uint64_t call, uint32_t wave, uint32_t pas
 
 MM_ANYWHERE uint32_t mm_slot_pass(const struct mm_work *work, uint32_t slot)
 {
-    return slot / work->shape.pass_slots;
+    uint32_t pass = 0;
+    for (uint32_t earlier = 0; earlier < MM_MAX_PASSES - 1; earlier++)
+        pass += slot >= work->shape.pass_ends[earlier];
+    return pass;
 }
 
 MM_ANYWHERE uint32_t mm_packet_channel(const struct mm_work *work, uint32_t token)

@@ -9,6 +9,10 @@ template <uint32_t COUNT> struct bias_run {
     alignas(MM_MIN(COUNT, 4) * sizeof(float)) float of[COUNT];
 };
 
+template <uint32_t COUNT> MM_WORKER struct bias_run<COUNT> biases_at(const float *first) {
+    return *(const struct bias_run<COUNT> *)first;
+}
+
 /*
  * Zeros without `biases`, and past the matrix's last feature, which no run straddles. With a gate,
  * `matrix` 1 is up.
@@ -19,7 +23,7 @@ MM_WORKER struct bias_run<COUNT> load_biases(const float *biases, uint32_t matri
     struct bias_run<COUNT> run = {
     };
     if (biases && feature < features)
-        run = *(const struct bias_run<COUNT> *)&biases[matrix * features + feature];
+        run = biases_at<COUNT>(&biases[matrix * features + feature]);
     return run;
 }
 

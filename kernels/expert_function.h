@@ -69,13 +69,13 @@ MM_WORKER float mm_relu2(float up)
  */
 MM_WORKER float mm_adjust_gate(struct mm_gating gating, float sum, float weight, float bias)
 {
-    return mm_at_most(sum * weight + bias, gating.gate_limit) * gating.gate_gain;
+    return mm_at_most(mm_add_product(bias, sum, weight), gating.gate_limit) * gating.gate_gain;
 }
 
 MM_WORKER float mm_adjust_up(struct mm_gating gating, float sum, float bias)
 {
     const float clamped = mm_at_least(mm_at_most(sum + bias, gating.up_limit), -gating.up_limit);
-    return clamped * gating.up_gain + gating.up_shift;
+    return mm_add_product(gating.up_shift, clamped, gating.up_gain);
 }
 
 /* The biases of a job's expert and projection, or NULL. With a gate, up's follow the gate's. */

@@ -163,7 +163,7 @@ void mm_timeline_explain(struct mm_timeline *timeline, json_t *record)
     const struct interval returning = extent(timeline, MM_RETURNING, MM_RETURNING);
     const uint64_t tokens_in = name_last_peer(timeline, MM_LEG_DISPATCH, "last_tokens", record);
     const uint64_t results_in = name_last_peer(timeline, MM_LEG_COMBINE, "last_results", record);
-    /* A lone rank only writes manifests for itself, and waits for its plan. */
+    /* A lone rank only waits for its plan. */
     const bool issues_first = timeline->ranks > 1 && !timeline->streams;
     const uint64_t issued = issues_first ? extent(timeline, MM_SENDING, MM_SENDING).end : all.begin;
 

@@ -199,14 +199,13 @@ MM_WORKER bool mm_send_by_handover(const struct mm_sender *sender, struct mm_wri
     const uint32_t wqebbs = mm_sender_wqebbs(sender, style, write);
     uint32_t end;
     uint64_t turn;
-    bool would_ring;
     if (!mm_gda_reserve(MM_COOP_THREAD, sender->queue, wqebbs, watch, sender->path, &end))
         return false;
-    const bool rings = end % (batch * wqebbs) == 0;
+    bool rings = end % (batch * wqebbs) == 0;
     mm_sender_build(sender, style, sender->queue->send, end - wqebbs, write, rings);
     const struct mm_doorbell doorbell = mm_doorbell_of(sender->queue);
     if (!mm_gda_await_turn(MM_COOP_THREAD, sender->queue, style.mode, end - wqebbs, end, watch,
-                           sender->path, &turn, &would_ring))
+                           sender->path, &turn, &rings))
         return false;
     mm_gda_pass_turn(sender->queue, doorbell, style.mode, mm_index_of(end, (uint32_t)turn + rings),
                      rings);

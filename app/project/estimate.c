@@ -162,6 +162,16 @@ static struct computing computing_of(const struct machine *machine)
     return longest;
 }
 
+/* The passes, not whole, that serve the first `share` of a rank's experts. */
+static double passes_through(const struct mm_layer_shape *shape, double share)
+{
+    const double slots = share * shape->pass_ends[shape->passes - 1];
+    double passes = 0;
+    for (uint32_t pass = 0, first = 0; pass < shape->passes; first = shape->pass_ends[pass++])
+        passes += fmin(fmax((slots - first) / (shape->pass_ends[pass] - first), 0), 1);
+    return passes;
+}
+
 /* The share of a leg's rows that belongs to the first `passes`, which need not be whole. */
 static double share_through(const struct machine *machine, int leg, double passes)
 {
@@ -177,9 +187,12 @@ static double share_through(const struct machine *machine, int leg, double passe
 /* The kernel's own order of jobs, with one job for each projection of a tile. */
 static struct mm_work tile_schedule(const struct machine *machine)
 {
-    struct mm_work order = {
-        .shape = {.ranks = 1, .all_slots = 1, .row_bytes = 1, .block_rows = TILE_ROWS},
-        .buffers.wave_chunks = 1};
+    struct mm_work order = {.shape = {.ranks = machine->work->shape.ranks,
+
+                                      .all_slots = 1,
+                                      .row_bytes = 1,
+                                      .block_rows = TILE_ROWS},
+                            .buffers.wave_chunks = 1};
     uint32_t *columns = order.shape.routed.columns;
     columns[MM_UP] = MM_CEIL_DIV(machine->scenario->model->intermediate, MM_UP_FEATURES);
     order.plan = mm_plan_call(&order, (uint32_t)ceil(machine->sms), (struct mm_pairing){0});
@@ -201,7 +214,6 @@ static double overlapped_us(const struct machine *machine, const struct computin
     const struct mm_work *work = machine->work, order = tile_schedule(machine);
     const uint32_t tiles = computing->wave_tiles;
     const double tile_us = computing->routed.us / work->buffers.waves / tiles;
-    const double tile_passes = (double)work->shape.passes / tiles;
     const double arriving_us = stages.leg_us[MM_LEG_DISPATCH] / work->buffers.waves;
     const double leaving_us = stages.leg_us[MM_LEG_COMBINE] / work->buffers.waves;
     const uint32_t ring = work->buffers.ring_waves;
@@ -214,18 +226,20 @@ static double overlapped_us(const struct machine *machine, const struct computin
         raise_to(&computed, pool_free[wave % work->buffers.pool_waves]);
         for (uint32_t job = 0; job < 2 * tiles; job++) {
             uint32_t tile = job;
-            if (mm_interleave(&order, tiles, &tile) == MM_UP) {
-                const uint32_t passes = MM_CEIL_DIV((tile + 1) * work->shape.passes, tiles);
+            const enum mm_projection projection = mm_interleave(&order, tiles, &tile);
+            const double before = passes_through(&work->shape, (double)tile / tiles);
+            const double passes = passes_through(&work->shape, (tile + 1.0) / tiles);
+            if (projection == MM_UP) {
                 const double arrived =
                     starts[wave % ring] +
-                    arriving_us * share_through(machine, MM_LEG_DISPATCH, passes);
+                    arriving_us * share_through(machine, MM_LEG_DISPATCH, ceil(passes));
                 computed = fmax(computed, stages.latency_us + arrived) + UP_SHARE * tile_us;
                 continue;
             }
             computed += (1 - UP_SHARE) * tile_us;
             sent = fmax(sent, computed) +
-                   leaving_us * (share_through(machine, MM_LEG_COMBINE, (tile + 1) * tile_passes) -
-                                 share_through(machine, MM_LEG_COMBINE, tile * tile_passes));
+                   leaving_us * (share_through(machine, MM_LEG_COMBINE, passes) -
+                                 share_through(machine, MM_LEG_COMBINE, before));
         }
         pool_free[wave % work->buffers.pool_waves] = sent;
         if (wave + ring < work->buffers.waves) {

@@ -161,6 +161,7 @@ static bool read_lone_run(json_t *document, json_t *result, struct lone_run *run
                   .row_bytes = row_bytes,
                   .token_bytes = mm_format_row_bytes(model->formats.tokens, model->hidden),
                   .passes = 1,
+                  .pass_ends = {1},
                   .formats = model->formats},
         .buffers = {.waves = waves, .ring_waves = waves, .pool_waves = 1}};
     run->scenario =

@@ -77,6 +77,17 @@ static bool run_roles_in_turn(const struct mm_engine *engine, const struct mm_we
            run_claimer(engine, weights, worker, work->shape.ranks > 1);
 }
 
+/* What the math warps send before their first job. */
+static bool lead(const struct mm_link *link, const struct mm_work *work, uint64_t call,
+                 struct mm_team team)
+{
+    const uint32_t passes = work->plan.leading_passes;
+    return mm_plans_alone(work) ||
+           (mm_send_manifests(link, work, call, team) &&
+            (passes == 0 ||
+             mm_send_packets(link, work, call, mm_after_manifests(work, team), passes, true)));
+}
+
 static bool run_own_role(const struct mm_engine *engine, const struct mm_weights *weights,
                          struct mm_cpu_worker *worker)
 {
@@ -87,10 +98,12 @@ static bool run_own_role(const struct mm_engine *engine, const struct mm_weights
                    first_sender = first_planner - work->shape.comm_blocks;
     bool running;
     if (thread < first_sender)
-        running = run_claimer(engine, weights, worker, false);
+        running = lead(link, work, call, (struct mm_team){thread, first_sender}) &&
+                  run_claimer(engine, weights, worker, false);
     else if (thread < first_planner)
-        running = mm_send_tokens(link, work, call,
-                                 (struct mm_team){thread - first_sender, work->shape.comm_blocks});
+        running = mm_send_packets(link, work, call,
+                                  (struct mm_team){thread - first_sender, work->shape.comm_blocks},
+                                  work->plan.leading_passes, false);
     else
         running =
             mm_receive_tokens(link, work, call, mm_expands(work),

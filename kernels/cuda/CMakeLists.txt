@@ -1,7 +1,14 @@
 target_sources(mm_kernels PRIVATE fused/blocks.c fused/fp4_blocks.c fused/host.c split/cublas.cu
                                   split/route.cu split/steps.cu)
 target_link_libraries(mm_kernels PRIVATE CUDA::cublas)
-mm_add_instances(mm_kernels mm_leg_instances split/legs.cu)
+
+# Any warp of any instance may take a sum, so no compiler may choose how a copy of it rounds.
+set(exact $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
+add_library(mm_legs OBJECT)
+target_link_libraries(mm_legs PRIVATE mm_dispatch)
+target_compile_options(mm_legs PRIVATE ${exact})
+target_sources(mm_kernels PRIVATE $<TARGET_OBJECTS:mm_legs>)
+mm_add_instances(mm_legs mm_leg_instances split/legs.cu)
 
 mm_read_list(${CMAKE_CURRENT_SOURCE_DIR}/loops/list.def rows)
 foreach(row ${rows})
@@ -10,6 +17,7 @@ foreach(row ${rows})
     set(target mm_loop_${loop})
     add_library(${target} OBJECT)
     target_link_libraries(${target} PRIVATE mm_dispatch)
+    target_compile_options(${target} PRIVATE ${exact})
     target_sources(mm_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
 
     set(left_out "")

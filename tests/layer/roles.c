@@ -15,14 +15,15 @@ struct scene {
     minimoe_mode mode;
     minimoe_dtype dtype, dispatch_dtype;
     enum rig_routing routing;
+    bool lacks_shared_expert; /* so that the threads that multiply send the first passes */
 };
 
 static struct rig rig_for(const struct scene *scene)
 {
     struct rig rig = rig_default((struct mm_device){MM_DEVICE_CPU, 0}, scene->ranks, TOKENS);
     rig.config.hidden = 144; /* two jobs a tile in each projection */
-    rig.config.intermediate = 144;
-    rig.config.shared_intermediate = 48;
+    rig.config.intermediate = scene->lacks_shared_expert ? 528 : 144; /* then not all passes */
+    rig.config.shared_intermediate = scene->lacks_shared_expert ? 0 : 48;
     rig.config.kernel = scene->kernel;
     rig.config.mode = scene->mode;
     rig.config.dtype = scene->dtype;
@@ -110,6 +111,8 @@ int main(void)
               .mode = MINIMOE_MODE_THROUGHPUT, .routing = RIG_MESSY),
         SCENE(p2p_one_hot_expert, "p2p", .ranks = 4, .sms = 3, .communication_sms = 1,
               .mode = MINIMOE_MODE_THROUGHPUT, .routing = RIG_ONE_HOT),
+        SCENE(p2p_with_leading_passes, "p2p", .ranks = 2, .sms = 5, .communication_sms = 2,
+              .mode = MINIMOE_MODE_THROUGHPUT, .lacks_shared_expert = true),
         SCENE(one_rank, "p2p", .ranks = 1, .sms = 4, .communication_sms = 1,
               .mode = MINIMOE_MODE_LATENCY),
         SCENE(gda_split, "gda", .ranks = 2, .sms = 3, .kernel = MINIMOE_KERNEL_SPLIT,

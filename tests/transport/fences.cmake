@@ -56,9 +56,10 @@ expect_order(expand_run ${signalled} ${meet} st.global ${meet} st.release.gpu.gl
 expect_order(finish_job ${count} ${count})
 expect_order(await_count ${counted})
 expect_order(settle_returns ${meet} ${count} ${meet} st.release.sys.global.u64)
+expect_order(lead_packets st.release.sys.global.u64 ${meet} ${count})
 expect_order(await_terms ${signalled} ${counted} ${meet})
 expect_order(finish_sending ${meet} ${count} ${meet})
 
 # The fused kernel: TMA refills a stage only after its loads, and lanes meet over a job's orders.
-expect_order(mma_stage ldmatrix fence.proxy.async mbarrier.arrive)
+expect_order(mma_stage ldmatrix mma.sync and.b32 ${meet} mbarrier.arrive)
 expect_order(orders st. ${meet})

@@ -66,14 +66,15 @@ STEP(lay_out_wave, mm_lay_out_wave(&work, extent, a))
 STEP(expand_run, mm_expand_run(&link, &work, 1, 0, a, b, 0))
 STEP(finish_job, mm_finish_job(&work, &job))
 STEP(await_count, mm_await_count(&link.watch, job.done, a, MM_PHASE_EXPERTS))
-STEP(settle_returns, mm_settle_returns(&link, &work, 1, 0, a, b))
+STEP(settle_returns, mm_send_to_peer(&link, &work, 1, 0, {0, 1, 0, 1, 0, false}, a, {}, b))
+STEP(lead_packets, mm_send_packets(&link, &work, 1, {a, b}, 1, true))
 STEP(await_terms, mm_await_terms(&link, &work, 1, a, b))
 STEP(finish_sending, mm_finish_sending(&link, &work, MM_LEG_DISPATCH, a))
 
 extern "C" __global__ void mma_stage(struct pipeline<mma_bf16> *pipe, struct ring_place place,
-                                     float (*sums)[mma_bf16::ACCUMULATORS])
+                                     uint32_t steps, float (*sums)[mma_bf16::ACCUMULATORS])
 {
-    mma_bf16::multiply_width<16>(pipe, &place, 1, 0, sums);
+    mma_bf16::multiply_width<16>(pipe, &place, steps, 0, sums);
 }
 
 extern "C" __global__ void orders(const __grid_constant__ struct mm_work work,

@@ -23,7 +23,7 @@ compile() {
     nvcc -std=c++17 -O3 -DNDEBUG -D_GNU_SOURCE -DMM_WITH_CUDA=1 -I. -Werror=all-warnings \
         -I"$MINIMOE_VENDORS/nvidia/$2/include" -DMM_FOLDER="$1" -DMM_INSTANCE=instance \
         -DMM_LOOP="$loop" -include "transport/$1/link.h" -include "kernels/cuda/loops/$loop.cuh" \
-        -gencode=arch=compute_90a,code=sm_90a -Xptxas=-v --keep --keep-dir "$work/$1" \
+        -gencode=arch=compute_90a,code=sm_90a --fmad=false -Xptxas=-v --keep --keep-dir "$work/$1" \
         -c -o "$work/$1.o" kernels/cuda/fused/instance.cu \
         >"$report" 2>&1 || fail "$1 does not compile: $(<"$report")"
     echo "$loop over $1: $(grep -oE '[0-9]+ (registers|bytes (stack|spill) [a-z]+)' "$report" | xargs)"

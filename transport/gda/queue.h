@@ -121,8 +121,9 @@ MM_WORKER void mm_gda_ring(enum mm_ordering ordering, struct mm_doorbell doorbel
 }
 
 /*
- * Waits for the turn of the WQEBBs from `first` to `end`, and gives its producer index. `*rings` is
- * false if it had to wait, and another worker has reserved behind it in that quarter of the ring.
+ * Waits for the turn of the WQEBBs from `first` to `end`, and gives its producer index. A warp
+ * clears `*rings` if it had to wait, and another worker has reserved behind it in that quarter of
+ * the ring. A thread alone has decided already.
  */
 MM_WORKER bool mm_gda_await_turn(enum mm_coop coop, const struct mm_gda_queue *queue,
                                  struct mm_doorbell_mode mode, uint32_t first, uint32_t end,
@@ -133,11 +134,12 @@ MM_WORKER bool mm_gda_await_turn(enum mm_coop coop, const struct mm_gda_queue *q
     *turn = mm_load_ahead64(&queue->published);
     /* Orders the payload and the WQEs, and the last turn's stores, before the doorbell record. */
     mm_order(mode.scope);
-    *rings = true;
     if (mm_coop_agrees(coop, mm_index_wqebb(*turn) == first))
         return true;
-    *rings = mm_coop_agrees(coop, (mm_load_relaxed32(&queue->reserved, MM_SCOPE_DEVICE) == end) |
-                                      ((first ^ end) >= queue->send.wqebbs / 4));
+    if (coop == MM_COOP_WARP)
+        *rings =
+            mm_coop_agrees(coop, (mm_load_relaxed32(&queue->reserved, MM_SCOPE_DEVICE) == end) |
+                                     ((first ^ end) >= queue->send.wqebbs / 4));
     for (struct mm_wait wait = {0, 0};;) {
         *turn = mm_load_acquire64(&queue->published, MM_SCOPE_DEVICE);
         if (mm_coop_agrees(coop, mm_index_wqebb(*turn) == first))
@@ -177,7 +179,7 @@ MM_WORKER bool mm_gda_publish(struct mm_gda_queue *queue, struct mm_spread ends,
                               const struct mm_watch *watch, struct mm_path path)
 {
     uint64_t turn;
-    bool rings;
+    bool rings = true;
     if (!mm_gda_await_turn(MM_COOP_WARP, queue, mode, first, end, watch, path, &turn, &rings))
         return false;
     const struct mm_doorbell doorbell = {

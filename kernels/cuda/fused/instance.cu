@@ -6,57 +6,72 @@
 enum { COMBINING_WARPS = MATH_WARPS + 2 };
 
 template <class Loop> struct communication {
-    /*
-     * The sender and the planner come here during the GEMMs; the math warps join when those end.
-     * Each has as many terms of a sum in flight as its registers hold.
-     */
-    MM_WORKER void run_combine(const struct mm_link *link, const struct mm_work *work, bool running,
-                               bool returns, uint32_t returned_terms, uint32_t output_terms)
+    static constexpr bool EXISTS = true;
+
+    MM_WORKER bool is_running(const struct mm_link *link)
     {
-        const uint64_t call = work->buffers.call->number;
-        const uint32_t workers = gridDim.x * COMBINING_WARPS;
-        running = running && (!returns || mm_return_results(link, work, call, returned_terms));
-        mm_finish_sending(link, work, MM_LEG_COMBINE, workers);
-        if (running)
-            mm_sum_outputs(link, work, call, workers, output_terms);
+        return mm_all_lanes(!mm_stopped(&link->watch));
     }
 
-    MM_WORKER bool run_planner(const struct mm_link *link, const struct mm_work *work)
+    /* All blocks do, unless some are given to communication. */
+    MM_WORKER uint32_t sending_blocks(const struct mm_work *work)
+    {
+        return work->shape.comm_blocks ? work->shape.comm_blocks : gridDim.x;
+    }
+
+    MM_WORKER struct mm_team math_team(const struct mm_work *work, uint32_t warp)
+    {
+        return {warp * sending_blocks(work) + blockIdx.x, MATH_WARPS * sending_blocks(work)};
+    }
+
+    /* The math warps are many, and no routed expert has a job before the manifests are in. */
+    MM_WORKER void announce(const struct mm_link *link, const struct mm_work *work, uint32_t warp)
+    {
+        if (!mm_plans_alone(work) && blockIdx.x < sending_blocks(work) && is_running(link))
+            mm_send_manifests(link, work, work->buffers.call->number, math_team(work, warp));
+    }
+
+    MM_WORKER void plan(const struct mm_link *link, const struct mm_work *work)
     {
         const uint64_t call = work->buffers.call->number, began = mm_stamp(work);
         const struct mm_team team = {blockIdx.x, gridDim.x};
-        if (!mm_receive_tokens(link, work, call, !Loop::SCALED && mm_expands(work), team) ||
-            (work->args.spans && !mm_has_ring(work) &&
-             !mm_await_all_tokens(link, work, call, team))) /* to stamp their arrival */
-            return false;
-        mm_stamp_span(work, MM_RECEIVING, began);
-        return true;
+        if (is_running(link) &&
+            mm_receive_tokens(link, work, call, !Loop::SCALED && mm_expands(work), team) &&
+            (!work->args.spans || mm_has_ring(work) ||
+             mm_await_all_tokens(link, work, call, team))) /* to stamp their arrival */
+            mm_stamp_span(work, MM_RECEIVING, began);
     }
 
-    /* Sending has warps of its own, so that it never stands behind a wait for arrivals. */
-    MM_WORKER void send_or_plan(const struct mm_link *link, const struct mm_work *work,
-                                uint32_t warp)
+    /*
+     * Tokens have warps of their own, so that they never stand behind a wait for arrivals. A block
+     * that is given to communication has no jobs, and its math warps send them all.
+     */
+    MM_WORKER void dispatch(const struct mm_link *link, const struct mm_work *work, uint32_t warp)
     {
-        const bool sends = work->shape.comm_blocks == 0;
-        bool running = mm_all_lanes(!mm_stopped(&link->watch));
-        if (running && warp == PLANNER_WARP)
-            running = run_planner(link, work);
-        else if (running && sends)
-            running =
-                mm_send_tokens(link, work, work->buffers.call->number, {blockIdx.x, gridDim.x});
-        run_combine(link, work, running, sends || blockIdx.x < work->shape.comm_blocks,
-                    Loop::SCALED ? 2 : 3, 2);
+        const bool is_math = warp < MATH_WARPS, has_own_blocks = work->shape.comm_blocks != 0;
+        const uint32_t leading = has_own_blocks ? 0 : work->plan.leading_passes;
+        const bool sends = is_math ? has_own_blocks || leading : !has_own_blocks;
+        const struct mm_team team = is_math ? mm_after_manifests(work, math_team(work, warp))
+                                            : (struct mm_team){blockIdx.x, gridDim.x};
+        if (sends && work->shape.ranks > 1 && blockIdx.x < sending_blocks(work) && is_running(link))
+            mm_send_packets(link, work, work->buffers.call->number, team, leading,
+                            is_math && leading);
     }
 
-    /* A block that is given to communication has no jobs, so its math warps get here at once. */
-    MM_WORKER void after_math(const struct mm_link *link, const struct mm_work *work, uint32_t warp)
+    /* The sender and the planner come here during the GEMMs; the math warps join when those end. */
+    MM_WORKER void combine(const struct mm_link *link, const struct mm_work *work, uint32_t warp)
     {
-        const struct mm_team team = {warp * work->shape.comm_blocks + blockIdx.x,
-                                     MATH_WARPS * work->shape.comm_blocks};
-        bool running = mm_all_lanes(!mm_stopped(&link->watch));
-        if (running && blockIdx.x < work->shape.comm_blocks)
-            running = mm_send_tokens(link, work, work->buffers.call->number, team);
-        run_combine(link, work, running, true, MM_SUM_TERMS / 2, MM_SUM_TERMS);
+        if ((warp < MATH_WARPS || blockIdx.x < sending_blocks(work)) && is_running(link))
+            mm_return_results(link, work, work->buffers.call->number, Loop::SCALED ? 2 : 3);
+        mm_finish_sending(link, work, MM_LEG_COMBINE, gridDim.x * COMBINING_WARPS);
+    }
+
+    /* With as many `terms` in flight as the warp's registers hold. */
+    MM_WORKER void sum(const struct mm_link *link, const struct mm_work *work, uint32_t terms)
+    {
+        if (is_running(link))
+            mm_sum_outputs(link, work, work->buffers.call->number, gridDim.x * COMBINING_WARPS,
+                           terms);
     }
 };
 

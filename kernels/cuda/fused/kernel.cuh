@@ -3,6 +3,7 @@
 #ifndef MM_KERNELS_CUDA_FUSED_KERNEL_CUH
 #define MM_KERNELS_CUDA_FUSED_KERNEL_CUH
 
+#include "dispatch/sums.h"
 #include "kernels/cuda/fused/roles.cuh"
 #include "kernels/cuda/ptx/dependents.cuh"
 
@@ -17,14 +18,57 @@ enum {
 };
 
 struct no_communication {
-    MM_WORKER void after_math(const struct mm_link *, const struct mm_work *, uint32_t)
-    {
-    }
-
-    MM_WORKER void send_or_plan(const struct mm_link *, const struct mm_work *, uint32_t)
-    {
-    }
+    static constexpr bool EXISTS = false;
 };
+
+/* So that no register holds it, or what follows from it, through a main loop. */
+MM_WORKER uint32_t warp_afresh(void)
+{
+    uint32_t thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return uniform(thread / MM_LANES);
+}
+
+/*
+ * The math warps, the sender and the planner share one copy of each step that sends. ptxas gives
+ * such a step the fewest registers of any role that reaches it, until the next set_registers.
+ */
+template <class Loop, class Communication>
+MM_WORKER void run_role(struct pipeline<Loop> *pipe, const struct mm_link *link,
+                        const struct mm_work *work, const struct mm_weights *weights, uint32_t warp)
+{
+    if (warp >= SCHEDULER_WARP) {
+        Loop::template set_registers<SERVICE_ROLE>();
+        if (warp == SCHEDULER_WARP)
+            return run_scheduler(pipe, link, work, weights);
+        if (warp == REPORTER_WARP)
+            return run_reporter(pipe, work);
+    } else if (warp >= FIRST_LOADER_WARP) {
+        Loop::template set_registers<LOADER_ROLE>();
+        return run_loader(pipe, work, warp - FIRST_LOADER_WARP);
+    }
+    if constexpr (Communication::EXISTS) {
+        if (warp < MATH_WARPS)
+            Communication::announce(link, work, warp);
+        if (warp == PLANNER_WARP)
+            Communication::plan(link, work);
+        else
+            Communication::dispatch(link, work, warp);
+    }
+    if (warp_afresh() < MATH_WARPS) {
+        Loop::template set_registers<MATH_ROLE>();
+        run_math(pipe, work, warp_afresh());
+    }
+    if constexpr (Communication::EXISTS) {
+        Communication::combine(link, work, warp_afresh());
+        if (warp_afresh() < MATH_WARPS) {
+            Loop::template set_registers<SUMMING_ROLE>();
+            Communication::sum(link, work, MM_SUM_TERMS);
+        } else {
+            Communication::sum(link, work, 2);
+        }
+    }
+}
 
 template <class Loop, class Communication>
 static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
@@ -41,23 +85,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     sync_with_partner();
     if (!link.leaves) /* else the kernel before is the software NIC's, which follows the router */
         await_previous_kernel();
-
-    if (warp < FIRST_LOADER_WARP) {
-        Loop::template set_registers<MATH_ROLE>();
-        run_math(pipe, &work, &weights, warp);
-        Communication::after_math(&link, &work, warp);
-    } else if (warp < SCHEDULER_WARP) {
-        Loop::template set_registers<LOADER_ROLE>();
-        run_loader(pipe, &work, warp - FIRST_LOADER_WARP);
-    } else {
-        Loop::template set_registers<SERVICE_ROLE>();
-        if (warp == SCHEDULER_WARP)
-            run_scheduler(pipe, &link, &work, &weights);
-        else if (warp == REPORTER_WARP)
-            run_reporter(pipe, &work);
-        else
-            Communication::send_or_plan(&link, &work, warp);
-    }
+    run_role<Loop, Communication>(pipe, &link, &work, &weights, warp);
     sync_with_partner();
 }
 

@@ -31,7 +31,10 @@ enum {
     SCALE_STEPS = 4, /* whose scales are loaded together, as 16 bytes of each row */
 };
 
-enum role { MATH_ROLE, LOADER_ROLE, SERVICE_ROLE };
+enum role { MATH_ROLE, LOADER_ROLE, SERVICE_ROLE, SUMMING_ROLE };
+
+/* Named barriers, after the one of __syncthreads. */
+enum { MATH_BARRIER = 1, FIRST_PEAK_BARRIER };
 
 /* A block's share of a job, with its addresses worked out. One of no steps ends the block's work.
  */
@@ -41,6 +44,7 @@ template <class Loop> struct order {
     uint32_t peaks[Loop::SCALED ? Loop::TILE_ROWS
                                 : 1]; /* that the two warpgroups of an FP8 tile tell each other */
     alignas(8) float gate_weights[Loop::TILE_ROWS]; /* only if the job weighs its gate */
+    alignas(16) float biases[MM_BLOCK_LINES]; /* only if it adjusts its sums; a gate's come first */
     struct mm_job job;
     struct mm_operands operands;
     const char *weights;

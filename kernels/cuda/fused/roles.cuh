@@ -85,21 +85,19 @@ MM_WORKER void run_loader(struct pipeline<Loop> *pipe, const struct mm_work *wor
 
 /* An up job with no gate has a down job's features, and in bfloat16 its stores too. */
 template <class Loop>
-MM_WORKER void finish_tile(const struct mm_work *work, const struct mm_weights *weights,
-                           struct order<Loop> *order, uint32_t rows, uint32_t warp,
-                           float sums[2][Loop::ACCUMULATORS])
+MM_WORKER void finish_tile(const struct mm_work *work, struct order<Loop> *order, uint32_t rows,
+                           uint32_t warp, float sums[2][Loop::ACCUMULATORS])
 {
     const struct mm_ffn *ffn = mm_job_ffn(work, &order->job);
     const bool is_up = order->job.projection == MM_UP;
     if (is_up && work->shape.has_gate) {
         if (ffn->adjusts[MM_UP])
-            Loop::adjust_gated(order, ffn, mm_job_bias(work, weights, &order->job), rows, warp,
-                               sums);
+            Loop::adjust_gated(order, ffn, rows, warp, sums);
         Loop::template store_tile<MM_UP>(order, rows, warp, sums);
         return;
     }
     if (ffn->adjusts[MM_DOWN]) /* then both projections have biases */
-        Loop::add_biases(order, mm_job_bias(work, weights, &order->job), rows, warp, sums);
+        Loop::add_biases(order, rows, warp, sums);
     if (is_up) {
         MM_UNROLL
         for (uint32_t at = 0; at < 2 * Loop::ACCUMULATORS; at++)
@@ -111,8 +109,7 @@ MM_WORKER void finish_tile(const struct mm_work *work, const struct mm_weights *
 }
 
 template <class Loop>
-MM_WORKER void run_math(struct pipeline<Loop> *pipe, const struct mm_work *work,
-                        const struct mm_weights *weights, uint32_t warp)
+MM_WORKER void run_math(struct pipeline<Loop> *pipe, const struct mm_work *work, uint32_t warp)
 {
     struct ring_place place = {0, 0}, stage = {0, 0};
     for (struct order<Loop> *order; (order = await_order(pipe, place));
@@ -123,7 +120,7 @@ MM_WORKER void run_math(struct pipeline<Loop> *pipe, const struct mm_work *work,
             Loop::multiply(pipe, &stage, order, rows, work->shape.formats.weights, sums);
         else
             Loop::multiply(pipe, &stage, uniform(order->steps), rows, warp, sums);
-        finish_tile(work, weights, order, rows, warp, sums);
+        finish_tile(work, order, rows, warp, sums);
         barrier_arrive_as_warp(&pipe->order_computed[place.slot]);
     }
 }

@@ -3,7 +3,9 @@
 #ifndef MM_KERNELS_CUDA_FUSED_SCHEDULER_CUH
 #define MM_KERNELS_CUDA_FUSED_SCHEDULER_CUH
 
+#include "kernels/biases.cuh"
 #include "kernels/cuda/fused/pipeline.cuh"
+#include "kernels/expert_function.h"
 
 enum { MOST_UNSHARED_ROWS = 128 };
 
@@ -112,6 +114,27 @@ MM_WORKER void write_gate_weights(const struct mm_work *work, struct order<Loop>
     }
 }
 
+/* Fetched here, so that the math warps do not wait for memory between two jobs. */
+template <class Loop>
+MM_WORKER void write_biases(const struct mm_work *work, const struct mm_weights *weights,
+                            const struct mm_job *job, struct order<Loop> *own)
+{
+    const bool is_gated = job->projection == MM_UP && work->shape.has_gate;
+    const struct mm_ffn *ffn = mm_job_ffn(work, job);
+    if (!mm_all_lanes(ffn->adjusts[is_gated ? MM_UP : MM_DOWN]))
+        return;
+    constexpr uint32_t RUN = MM_BLOCK_LINES / MM_LANES;
+    const uint32_t at = mm_lane() * RUN, width = is_gated ? MM_UP_FEATURES : MM_DOWN_FEATURES;
+    const uint32_t features = job->projection == MM_UP ? ffn->intermediate : work->shape.hidden;
+    MM_NO_UNROLL
+    for (uint32_t place = 0; place < cluster_blocks(); place++) {
+        struct order<Loop> *order = in_block(place, own);
+        *(struct bias_run<RUN> *)&order->biases[at] =
+            load_biases<RUN>(mm_job_bias(work, weights, job), at / width,
+                             order->job.column * width + at % width, features);
+    }
+}
+
 template <class Loop>
 MM_WORKER bool await_inputs(const struct mm_link *link, const struct mm_work *work, uint64_t call,
                             const struct mm_job *job, struct order<Loop> *own)
@@ -146,6 +169,7 @@ MM_WORKER void run_scheduler(struct pipeline<Loop> *pipe, const struct mm_link *
             write_orders(work, weights, &job, order);
             if (work->shape.routed.weighs_gate && !job.is_shared && job.projection == MM_UP)
                 write_gate_weights(work, order);
+            write_biases(work, weights, &job, order);
             running = await_inputs(link, work, call, &job, order);
         }
         if (!running && (uint32_t)mm_lane() < cluster_blocks())

@@ -18,13 +18,11 @@ template <uint32_t ROWS> struct bf16_epilogue {
     /* Of each eight rows, a thread has four accumulators: two features of two tokens. */
     template <class Loop>
     MM_WORKER void adjust_gated(const struct order<Loop> *order, const struct mm_ffn *ffn,
-                                const float *biases, uint32_t rows, uint32_t warp,
-                                float sums[2][ACCUMULATORS])
+                                uint32_t rows, uint32_t warp, float sums[2][ACCUMULATORS])
     {
-        const uint32_t feature =
-            order->job.column * MM_UP_FEATURES + mm_thread_feature(MM_UP, warp, mm_lane() / 4);
-        const struct bias_run<2> of_gate = load_biases<2>(biases, 0, feature, ffn->intermediate);
-        const struct bias_run<2> of_up = load_biases<2>(biases, 1, feature, ffn->intermediate);
+        const uint32_t feature = mm_thread_feature(MM_UP, warp, mm_lane() / 4);
+        const struct bias_run<2> of_gate = biases_at<2>(&order->biases[feature]);
+        const struct bias_run<2> of_up = biases_at<2>(&order->biases[MM_UP_FEATURES + feature]);
         const struct mm_gating gating = ffn->gating;
         const bool weighs = ffn->weighs_gate;
         MM_UNROLL
@@ -46,13 +44,11 @@ template <uint32_t ROWS> struct bf16_epilogue {
     }
 
     template <class Loop>
-    MM_WORKER void add_biases(const struct order<Loop> *order, const float *biases, uint32_t rows,
-                              uint32_t warp, float sums[2][ACCUMULATORS])
+    MM_WORKER void add_biases(const struct order<Loop> *order, uint32_t rows, uint32_t warp,
+                              float sums[2][ACCUMULATORS])
     {
-        const uint32_t feature =
-            order->job.column * MM_DOWN_FEATURES + mm_thread_feature(MM_DOWN, warp, mm_lane() / 4);
-        const struct bias_run<4> bias =
-            load_biases<4>(biases, 0, feature, order->operands.features);
+        const uint32_t feature = mm_thread_feature(MM_DOWN, warp, mm_lane() / 4);
+        const struct bias_run<4> bias = biases_at<4>(&order->biases[feature]);
         MM_UNROLL
         for (uint32_t first = 0; first < TILE_ROWS; first += 8) {
             if (first >= rows)

@@ -12,8 +12,6 @@
 
 static_assert((int)MM_UP_FEATURES == (int)MM_FP8_GROUP, "an up job makes one group");
 
-enum { FIRST_PEAK_BARRIER = 1 }; /* a named barrier, after the one of __syncthreads */
-
 struct fp8_epilogue {
     static constexpr uint32_t TILE_ROWS = 128, ROW_UNIT = 64, VALUE_BYTES = 1;
     static constexpr uint32_t ACCUMULATORS = TILE_ROWS / 2, RUN_ACCUMULATORS = ACCUMULATORS / 2;
@@ -66,8 +64,7 @@ struct fp8_epilogue {
 
     template <class Loop>
     MM_WORKER void adjust_gated(const struct order<Loop> *order, const struct mm_ffn *ffn,
-                                const float *biases, uint32_t rows, uint32_t warp,
-                                float sums[2][ACCUMULATORS])
+                                uint32_t rows, uint32_t warp, float sums[2][ACCUMULATORS])
     {
         const struct part part = part_of(rows, warp);
         const struct mm_gating gating = ffn->gating;
@@ -81,12 +78,10 @@ struct fp8_epilogue {
             if (taken == part.halves)
                 break;
             const uint32_t feature =
-                order->job.column * MM_UP_FEATURES +
                 mm_fp8_feature(MM_UP, part.first_half + taken, mm_lane() % 4, 0);
-            const struct bias_run<16> of_gate =
-                load_biases<16>(biases, 0, feature, ffn->intermediate);
+            const struct bias_run<16> of_gate = biases_at<16>(&order->biases[feature]);
             const struct bias_run<16> of_up =
-                load_biases<16>(biases, 1, feature, ffn->intermediate);
+                biases_at<16>(&order->biases[MM_UP_FEATURES + feature]);
             MM_UNROLL
             for (uint32_t value = 0; value < 2 * 16; value++) {
                 const uint32_t token = value % 2, index = value / 2;
@@ -99,8 +94,8 @@ struct fp8_epilogue {
     }
 
     template <class Loop>
-    MM_WORKER void add_biases(const struct order<Loop> *order, const float *biases, uint32_t rows,
-                              uint32_t warp, float sums[2][ACCUMULATORS])
+    MM_WORKER void add_biases(const struct order<Loop> *order, uint32_t rows, uint32_t warp,
+                              float sums[2][ACCUMULATORS])
     {
         const struct part part = part_of(rows, warp);
         MM_UNROLL
@@ -109,10 +104,8 @@ struct fp8_epilogue {
             if (taken == part.halves)
                 break;
             const uint32_t feature =
-                order->job.column * MM_DOWN_FEATURES +
                 mm_fp8_feature(MM_DOWN, part.first_half + taken, mm_lane() % 4, first);
-            const struct bias_run<8> bias =
-                load_biases<8>(biases, 0, feature, order->operands.features);
+            const struct bias_run<8> bias = biases_at<8>(&order->biases[feature]);
             MM_UNROLL
             for (uint32_t value = 0; value < 2 * 8; value++)
                 sums[taken][accumulator_of(value % 2, first + value / 2)] += bias.of[value / 2];

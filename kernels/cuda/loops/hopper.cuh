@@ -16,7 +16,11 @@ struct hopper_loop : weights_by_tma<true> {
 
     template <enum role ROLE> MM_WORKER void set_registers(void)
     {
-        if constexpr (ROLE == MATH_ROLE)
+        if constexpr (ROLE == MATH_ROLE) {
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MATH_REGISTERS));
+            /* A warpgroup must meet between one setmaxnreg and its next. */
+            asm volatile("bar.sync %0, %1;" ::"n"(+MATH_BARRIER), "n"(+MATH_WARPS * MM_LANES));
+        } else if constexpr (ROLE == SUMMING_ROLE)
             asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MATH_REGISTERS));
         else
             asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(

@@ -20,12 +20,12 @@ struct mma_loop : bf16_epilogue<80> {
     {
     }
 
-    /* With no branch among them, the loads of later fragments run ahead of the multiplies. */
+    /* The loads of one slice run ahead of another's multiplies. Those of more would spill. */
     template <uint32_t WIDTH>
     MM_WORKER void multiply_stage(uint32_t weights_at, uint32_t tokens_at,
                                   float sums[2][ACCUMULATORS])
     {
-        MM_UNROLL
+#pragma unroll 2
         for (uint32_t slice = 0; slice < 4; slice++) {
             const uint32_t along = 32 * slice; /* which the swizzle turns into an exclusive or */
             uint32_t weights[2][4];
@@ -46,6 +46,17 @@ struct mma_loop : bf16_epilogue<80> {
         }
     }
 
+    /* Gives `zero` back, as a value that no thread knows before all of a step's loads are in. */
+    template <uint32_t WIDTH>
+    MM_WORKER uint32_t after_loads(uint32_t zero, const float sums[2][ACCUMULATORS])
+    {
+        zero &= __float_as_uint(sums[1][0]);
+        MM_UNROLL
+        for (uint32_t first = 0; first < WIDTH; first += 16)
+            zero &= __float_as_uint(sums[0][first / 2]);
+        return zero;
+    }
+
     template <uint32_t WIDTH, class Loop>
     MM_WORKER void multiply_width(struct pipeline<Loop> *pipe, struct ring_place *place,
                                   uint32_t steps, uint32_t warp, float sums[2][ACCUMULATORS])
@@ -60,8 +71,9 @@ struct mma_loop : bf16_epilogue<80> {
             barrier_wait(&pipe->stage_full[place->slot], place->lap);
             multiply_stage<WIDTH>(shared_address(stage->weights) + in_weights,
                                   shared_address(stage->tokens) + in_tokens, sums);
-            Loop::fence_async_proxy(); /* this warp's loads, before TMA fills the stage again */
-            release_stage(pipe, *place);
+            /* Orders this warp's loads before TMA fills the stage again, which an arrival alone
+               does not. A proxy fence would too, but it stalls the warp for longer. */
+            release_stage(pipe, {place->slot + after_loads<WIDTH>(steps >> 31, sums), place->lap});
             ring_advance(place, Loop::STAGES);
         }
     }
