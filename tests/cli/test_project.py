@@ -388,7 +388,7 @@ class Constants(Projecting):
         bench = json.loads(minimoe("bench", *words.split()).stdout)
         bench["ceilings"] = {"read_tb_per_s": 1e6}
         for result in bench["results"]:
-            result["time_us"]["p50"] = 23 + 8 + {"bf16": 400, "fp8": 200}[result["dtype"]]
+            result["time_us"]["p50"] = 21 + 8.5 + {"bf16": 400, "fp8": 200}[result["dtype"]]
         _, taken = self.taken("--from", self.saved("bench", bench))
         self.assertEqual(list(taken), ["memory_tb_per_s", "bf16_tflops", "fp8_tflops"])
         for key, us in (("bf16_tflops", 400), ("fp8_tflops", 200)):
