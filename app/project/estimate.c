@@ -188,7 +188,6 @@ static double share_through(const struct machine *machine, int leg, double passe
 static struct mm_work tile_schedule(const struct machine *machine)
 {
     struct mm_work order = {.shape = {.ranks = machine->work->shape.ranks,
-
                                       .all_slots = 1,
                                       .row_bytes = 1,
                                       .block_rows = TILE_ROWS},

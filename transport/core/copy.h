@@ -18,8 +18,8 @@ template <int LOADS> MM_WORKER void mm_copy_vectors(char *to, const char *from, 
     /* All lanes leave together, or the compiler would doubt from here on that the warp is whole. */
     MM_NO_UNROLL
     for (int left = (int)bytes - mine; mm_ballot(left > 0) != 0; left -= LOADS * ROW) {
-        uint4 held[LOADS] =
-            {}; /* left unset, they would hold their registers far outside the loop */
+        /* Left unset, they would hold their registers far outside the loop. */
+        uint4 held[LOADS] = {};
         MM_UNROLL
         for (int i = 0; i < LOADS; i++)
             if (i * ROW < left)

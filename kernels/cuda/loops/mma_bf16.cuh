@@ -72,7 +72,7 @@ struct mma_loop : bf16_epilogue<80> {
             multiply_stage<WIDTH>(shared_address(stage->weights) + in_weights,
                                   shared_address(stage->tokens) + in_tokens, sums);
             /* Orders this warp's loads before TMA fills the stage again, which an arrival alone
-               does not. A proxy fence would too, but it stalls the warp for longer. */
+               does not. */
             release_stage(pipe, {place->slot + after_loads<WIDTH>(steps >> 31, sums), place->lap});
             ring_advance(place, Loop::STAGES);
         }
