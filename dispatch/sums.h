@@ -246,7 +246,7 @@ MM_WORKER void mm_sum_few_rows(const struct mm_work *work, struct mm_term term, 
             for (uint32_t part = 0; part < vectors; part++)
                 if (vector + part * MM_LANES < end)
                     addends[index][part] =
-                        mm_load_vector(from + part * MM_LANES * sizeof(struct mm_vector));
+                        mm_load_vector(from + (size_t)(part * MM_LANES) * sizeof(struct mm_vector));
         }
         float weights[MM_FEW_TERMS];
         MM_UNROLL
