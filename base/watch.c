@@ -11,7 +11,8 @@ enum mm_status mm_watch_create(struct mm_device device, double timeout_s, struct
         return mm_fail(MM_BAD_INPUT, "the timeout is %g s; give more than 0 and at most %g",
                        timeout_s, LONGEST_TIMEOUT_S);
     watch->timeout_ns = (uint64_t)(timeout_s * 1e9);
-    MM_TRY(mm_device_alloc(device, sizeof *watch->stopped, (void **)&watch->stopped));
+    MM_TRY(
+        mm_device_alloc(device, MM_WATCH_WORDS * sizeof *watch->stopped, (void **)&watch->stopped));
     return mm_host_alloc(device, sizeof *watch->faults, (void **)&watch->faults);
 }
 

@@ -54,8 +54,11 @@ struct mm_faults {
     uint32_t host_claimed;
 };
 
+/* The words of a watch in device memory. */
+enum { MM_ABORT_WORD, MM_HOST_READ_WORD, MM_WATCH_WORDS };
+
 struct mm_watch {
-    uint32_t *stopped; /* the abort word, in device memory */
+    uint32_t *stopped; /* those words */
     struct mm_faults *faults;
     uint64_t timeout_ns;
 };
@@ -102,6 +105,7 @@ enum {
     MM_EAGER_POLLS = 64,    /* before the first look at the clock */
     MM_POLLS_A_CHECK = 64,  /* between looks at the clock and the abort word */
     MM_PATIENT_TICKS = 128, /* after which a wait also looks at the host's record */
+    MM_TICKS_A_HOST_READ = 16,
 };
 
 /* A wait that only follows from another gets longer, so that the root cause reports first. */
@@ -121,6 +125,20 @@ MM_WORKER bool mm_host_has_raised(const struct mm_watch *watch)
     return mm_load_relaxed32(&watch->faults->of_host.cause, MM_SCOPE_SYSTEM) != MM_CAUSE_NONE;
 }
 
+/*
+ * The first waiters of each millisecond read the host's record, for all. Each read crosses PCIe,
+ * and those of a thousand warps would hold up the very doorbells and CQEs that they wait for. With
+ * an atomic here, the compiler would doubt that a warp leaves its wait whole.
+ */
+MM_WORKER bool mm_reads_host(const struct mm_watch *watch, uint32_t tick)
+{
+    uint32_t *last = &watch->stopped[MM_HOST_READ_WORD];
+    if (mm_load_relaxed32(last, MM_SCOPE_DEVICE) == tick / MM_TICKS_A_HOST_READ)
+        return false;
+    mm_store_relaxed32(last, tick / MM_TICKS_A_HOST_READ, MM_SCOPE_DEVICE);
+    return true;
+}
+
 MM_WORKER bool mm_may_wait(const struct mm_watch *watch, struct mm_wait *wait, uint64_t grace_ns)
 {
     wait->polls++;
@@ -136,7 +154,7 @@ MM_WORKER bool mm_may_wait(const struct mm_watch *watch, struct mm_wait *wait, u
     const uint32_t waited = now - wait->began;
     if (waited >= MM_PATIENT_TICKS) {
         if (waited > (uint32_t)((watch->timeout_ns + grace_ns) >> MM_TICK_SHIFT) ||
-            mm_host_has_raised(watch))
+            (mm_reads_host(watch, now) && mm_host_has_raised(watch)))
             return false;
         mm_sleep_ns(50000);
     }

@@ -26,6 +26,7 @@ mm_add_test(layer_batches GPU SOURCES batches.c LIBRARIES mm_test_rig minimoe_la
 mm_add_test(layer_routing GPU SOURCES routing.c LIBRARIES mm_test_rig minimoe_layer)
 mm_add_test(layer_misuse GPU SOURCES misuse.c LIBRARIES mm_test_rig minimoe_layer)
 mm_add_test(layer_pitfalls GPU SOURCES pitfalls.c LIBRARIES mm_test_rig minimoe_layer)
+mm_add_test(layer_time_slices GPU SOURCES time_slices.c LIBRARIES mm_test_rig minimoe_layer)
 mm_add_test(layer_traffic GPU SOURCES traffic.c LIBRARIES mm_test_rig minimoe_layer)
 mm_add_test(layer_tracing GPU SOURCES tracing.c LIBRARIES mm_test_rig minimoe_layer)
 mm_add_test(layer_planning SOURCES planning.c LIBRARIES mm_test_rig minimoe_layer)
