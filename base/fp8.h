@@ -4,8 +4,11 @@
 
 #include "base/bf16.h"
 
-#ifdef __CUDACC__
-#include <cuda_fp8.h>
+/* Its two instructions are written out, as cuda_fp8.h would add a second to every compile. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+#define MM_CONVERTS_FP8 1
+#else
+#define MM_CONVERTS_FP8 0
 #endif
 
 typedef uint8_t mm_fp8;
@@ -16,23 +19,20 @@ enum { MM_FP8_GROUP = 128 };
 
 MM_ANYWHERE float mm_fp8_to_float(mm_fp8 value)
 {
-#ifdef __CUDA_ARCH__
-    return __half2float(__nv_cvt_fp8_to_halfraw(value, __NV_E4M3));
-#else
     const uint32_t size = value & 0x7fU, sign = (uint32_t)(value & 0x80U) << 24;
     const float plain =
         size < 8 ? (float)size / 512 : mm_float_from_bits((size << 20) + (120U << 23));
     return mm_float_from_bits(sign | (size == 0x7f ? 0x7fc00000U : mm_float_bits(plain)));
-#endif
 }
 
 /* The two values in the low 16 bits. */
 MM_ANYWHERE void mm_fp8_pair_to_floats(uint32_t pair, float values[2])
 {
-#ifdef __CUDA_ARCH__
-    const float2 both = __half22float2(__nv_cvt_fp8x2_to_halfraw2((uint16_t)pair, __NV_E4M3));
-    values[0] = both.x;
-    values[1] = both.y;
+#if MM_CONVERTS_FP8
+    asm("{ .reg .b32 both; .reg .b16 low, high; cvt.rn.f16x2.e4m3x2 both, %2;\n"
+        "mov.b32 {low, high}, both; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+        : "=f"(values[0]), "=f"(values[1])
+        : "h"((uint16_t)pair));
 #else
     values[0] = mm_fp8_to_float((mm_fp8)pair);
     values[1] = mm_fp8_to_float((mm_fp8)(pair >> 8));
@@ -40,7 +40,7 @@ MM_ANYWHERE void mm_fp8_pair_to_floats(uint32_t pair, float values[2])
 }
 
 /* Rounds to nearest, ties to even, and saturates. */
-static inline mm_fp8 mm_fp8_from_float(float value)
+MM_ANYWHERE mm_fp8 mm_fp8_from_float(float value)
 {
     const uint32_t sign = mm_float_bits(value) >> 24 & 0x80U;
     const uint32_t bits = mm_float_bits(value) & 0x7fffffffU;
@@ -55,8 +55,10 @@ static inline mm_fp8 mm_fp8_from_float(float value)
 /* Two values as they lie in memory. */
 MM_ANYWHERE uint32_t mm_fp8_pair(float first, float second)
 {
-#ifdef __CUDA_ARCH__
-    return __nv_cvt_float2_to_fp8x2(make_float2(first, second), __NV_SATFINITE, __NV_E4M3);
+#if MM_CONVERTS_FP8
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+    return pair;
 #else
     return (uint32_t)mm_fp8_from_float(second) << 8 | mm_fp8_from_float(first);
 #endif
