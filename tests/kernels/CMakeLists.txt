@@ -9,9 +9,8 @@ if(CMAKE_CUDA_COMPILER_VERSION MATCHES "^13\\.0\\.")
     set(bounds 224 112)
     foreach(loop bytes IN ZIP_LISTS loops bounds)
         add_test(NAME kernels_spills_${loop}
-                 COMMAND ${CMAKE_COMMAND} -DNVCC=${CMAKE_CUDA_COMPILER} -DROOT=${PROJECT_SOURCE_DIR}
-                         -DLOOP=${loop} -DMOST_BYTES=${bytes} -P
-                         ${CMAKE_CURRENT_SOURCE_DIR}/spills.cmake)
+                 COMMAND ${CMAKE_COMMAND} -DNVCC=${CMAKE_CUDA_COMPILER} -DLOOP=${loop}
+                         -DMOST_BYTES=${bytes} -P ${CMAKE_CURRENT_SOURCE_DIR}/spills.cmake)
         set_tests_properties(kernels_spills_${loop} PROPERTIES LABELS long)
     endforeach()
 endif()

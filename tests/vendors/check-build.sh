@@ -20,12 +20,9 @@ fail() {
 compile() {
     local report=$work/$1.txt loop=${LOOP:-wgmma_bf16}
     mkdir "$work/$1"
-    nvcc -std=c++17 -O3 -DNDEBUG -D_GNU_SOURCE -DMM_WITH_CUDA=1 -I. -Werror=all-warnings \
-        -I"$MINIMOE_VENDORS/nvidia/$2/include" -DMM_FOLDER="$1" -DMM_INSTANCE=instance \
-        -DMM_LOOP="$loop" -include "transport/$1/link.h" -include "kernels/cuda/loops/$loop.cuh" \
-        -gencode=arch=compute_90a,code=sm_90a --fmad=false -Xptxas=-v --keep --keep-dir "$work/$1" \
-        -c -o "$work/$1.o" kernels/cuda/fused/instance.cu \
-        >"$report" 2>&1 || fail "$1 does not compile: $(<"$report")"
+    tests/kernels/compile-instance.sh "$loop" "$1" -I"$MINIMOE_VENDORS/nvidia/$2/include" \
+        -Werror=all-warnings --keep --keep-dir "$work/$1" -c -o "$work/$1.o" \
+        >"$report" || fail "$1 does not compile: $(<"$report")"
     echo "$loop over $1: $(grep -oE '[0-9]+ (registers|bytes (stack|spill) [a-z]+)' "$report" | xargs)"
     if grep -E 'serialized|Performance Loss' "$report"; then
         fail "ptxas serialises wgmma or drops setmaxnreg in the kernel over $1"
