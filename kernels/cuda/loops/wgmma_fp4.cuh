@@ -1,7 +1,7 @@
 /*
  * Hopper's main loop for MXFP4 and NVFP4 weights. As in bfloat16 they are the multiply's 64-row
  * side, which may come from registers. A thread widens its part of a block there, and then
- * multiplies it.
+ * multiplies it while it widens the next.
  */
 #ifndef MM_KERNELS_CUDA_LOOPS_WGMMA_FP4_CUH
 #define MM_KERNELS_CUDA_LOOPS_WGMMA_FP4_CUH
@@ -44,7 +44,7 @@ struct wgmma_fp4 : hopper_loop<192, 48, 80>, bf16_epilogue<96> {
         wgmma_commit();
     }
 
-    /* A block's codes are read while the block before it is multiplied. */
+    /* A wait for all but the newest multiply frees the other set of fragments. */
     template <int WIDTH>
     MM_WORKER void multiply_width(struct pipeline<wgmma_fp4> *pipe, struct ring_place *place,
                                   uint32_t steps, struct mm_fp4_form form,
@@ -60,23 +60,29 @@ struct wgmma_fp4 : hopper_loop<192, 48, 80>, bf16_epilogue<96> {
         await_stage(pipe, *place);
         struct mm_fp4_share share =
             mm_fp4_load(pipe->stages[place->slot].weights, form, threadIdx.x);
+        struct fragments even, odd;
+        widen(&share, form, &even);
+        share = mm_fp4_load(pipe->stages[place->slot].weights + block_bytes, form, threadIdx.x);
+        start_block<WIDTH>(&even, wgmma_descriptor(pipe->stages[place->slot].tokens[0]), sums);
         MM_NO_UNROLL
-        for (; steps > 0; steps--) {
+        for (;;) {
             const struct ring_place here = *place;
-            const struct stage<wgmma_fp4> *stage = &pipe->stages[here.slot];
-            struct fragments fragments;
             ring_advance(place, STAGES);
-            widen(&share, form, &fragments);
-            share = mm_fp4_load(stage->weights + block_bytes, form, threadIdx.x);
-            start_block<WIDTH>(&fragments, wgmma_descriptor(stage->tokens[0]), sums);
-            /* The last step takes its own stage again, which spares the loop a branch. */
-            const struct ring_place next = steps > 1 ? *place : here;
-            await_stage(pipe, next);
-            wgmma_wait<0>();
-            widen(&share, form, &fragments);
-            share = mm_fp4_load(pipe->stages[next.slot].weights, form, threadIdx.x);
-            start_block<WIDTH>(&fragments, wgmma_descriptor(stage->tokens[1]), sums);
-            wgmma_wait<0>();
+            const struct stage<wgmma_fp4> *next = &pipe->stages[place->slot];
+            widen(&share, form, &odd);
+            start_block<WIDTH>(&odd, wgmma_descriptor(pipe->stages[here.slot].tokens[1]), sums);
+            if (--steps == 0) {
+                wgmma_wait<0>();
+                release_stage(pipe, here);
+                break;
+            }
+            await_stage(pipe, *place);
+            share = mm_fp4_load(next->weights, form, threadIdx.x);
+            wgmma_wait<1>();
+            widen(&share, form, &even);
+            share = mm_fp4_load(next->weights + block_bytes, form, threadIdx.x);
+            start_block<WIDTH>(&even, wgmma_descriptor(next->tokens[0]), sums);
+            wgmma_wait<1>();
             release_stage(pipe, here);
         }
         wgmma_settle<WIDTH / 2>(sums[0]);
