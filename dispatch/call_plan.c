@@ -3,7 +3,10 @@
 enum {
     BAND_BLOCKS =
         8, /* of bfloat16: a band's rows should stay in L2 while its weights stream past */
-    LED_WIDTH = 384,
+    LED_WIDTH = 512,
+    LAST_ROWS_A_BLOCK = 32,
+    LAST_RUNS_IN_ONE = 4,
+    LONG_SUM_BYTES = 32 << 20,
     SUMMED_TASK_BYTES = 64 << 10,
     SUMMED_TASKS_A_BLOCK = 16,
     MOST_RETURN_SHARES = 8, /* the workers of every share read the same rows' entries */
@@ -30,18 +33,22 @@ static uint64_t expert_rows_in_wave(const struct mm_work *work)
            mm_call_waves(work);
 }
 
+static uint64_t result_bytes(const struct mm_work *work)
+{
+    return (uint64_t)work->args.tokens * work->shape.top_k * work->shape.row_bytes;
+}
+
 /* A call ends with the sums of one task in turn, so few rows are shared out finely. */
 static uint32_t summed_rows(const struct mm_work *work, uint32_t blocks)
 {
-    const uint64_t bytes = (uint64_t)work->args.tokens * work->shape.top_k * work->shape.row_bytes;
-    const uint64_t task_bytes = bytes / blocks / SUMMED_TASKS_A_BLOCK;
+    const uint64_t task_bytes = result_bytes(work) / blocks / SUMMED_TASKS_A_BLOCK;
     return mm_rows_in_task((uint32_t)MM_MIN(task_bytes, SUMMED_TASK_BYTES), work->shape.row_bytes);
 }
 
 /*
  * One warp of an SM copies tokens about as fast as the SM multiplies them by experts that are
- * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes, and more of
- * them for narrower experts. A NIC needs no such help, and a shared expert fills the wait.
+ * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes as one, and
+ * more of them for narrower experts. A NIC needs no such help, and a shared expert fills the wait.
  */
 static uint32_t leading_passes(const struct mm_layer_shape *shape)
 {
@@ -51,17 +58,29 @@ static uint32_t leading_passes(const struct mm_layer_shape *shape)
                   shape->passes);
 }
 
-static void share_jobs(const struct mm_layer_shape *shape, struct mm_call_plan *plan)
+/*
+ * Up jobs of a round. Counting its down jobs, even the shortest gives every claimant one. Short
+ * rounds let results leave or be summed early, and long ones spare the down jobs a wait.
+ */
+static uint32_t round_jobs(const struct mm_work *work, uint32_t claimants)
 {
+    if (work->shape.ranks > 1)
+        return MM_CEIL_DIV(3 * claimants, 4);
+    return work->shape.sums_early && result_bytes(work) >= LONG_SUM_BYTES ? claimants
+                                                                          : 3 * claimants;
+}
+
+static void share_jobs(const struct mm_work *work, struct mm_call_plan *plan)
+{
+    const struct mm_layer_shape *shape = &work->shape;
     const uint32_t claimants = (plan->blocks - shape->comm_blocks) / plan->job_blocks;
-    /* Up jobs. Counting its down jobs, even the shorter round gives every claimant one. */
-    const uint32_t round_jobs = shape->ranks == 1 ? 3 * claimants : MM_CEIL_DIV(3 * claimants, 4);
     const uint32_t band_tiles =
         BAND_BLOCKS * 16 / mm_formats[shape->formats.multiply].value_bits / plan->job_blocks;
     plan->tile_rows = shape->block_rows * plan->job_blocks;
-    /* Short rounds let results leave early. A band longer than one would wait for later jobs. */
-    plan->round_tiles = MM_MAX(band_tiles / (shape->ranks > 1 ? 2 : 1),
-                               MM_CEIL_DIV(round_jobs, shape->routed.columns[MM_UP]));
+    /* A band longer than a round would wait for later jobs. */
+    plan->round_tiles =
+        MM_MAX(band_tiles / (shape->ranks > 1 ? 2 : 1),
+               MM_CEIL_DIV(round_jobs(work, claimants), shape->routed.columns[MM_UP]));
     plan->band_tiles = MM_MIN(band_tiles, plan->round_tiles);
 }
 
@@ -71,20 +90,24 @@ struct mm_call_plan mm_plan_call(const struct mm_work *work, uint32_t blocks,
     const struct mm_layer_shape *shape = &work->shape;
     const bool sums = mm_call_tokens(work) >= shape->sums_from_tokens;
     const bool in_passes = work->args.tokens >= shape->passes_from_tokens;
+    const uint32_t leading = in_passes ? leading_passes(shape) : 0;
     const bool pairs = pairing.blocks && expert_rows_in_wave(work) > pairing.from_rows;
     /* Sends to different peers then go side by side, and each carries more rows. */
     const uint32_t shares = MM_MIN(MM_MAX(shape->ranks - 1, 1), MOST_RETURN_SHARES);
     const uint32_t share_rows = sums ? summed_rows(work, blocks) : shape->issued_rows;
     struct mm_call_plan plan = {
         .sums_results = sums,
-        .in_passes = in_passes,
-        .leading_passes = in_passes ? leading_passes(shape) : 0,
+        .sent_passes = 1 | (in_passes ? (1U << shape->passes) - (1U << leading) : 0),
+        .leading_passes = leading,
         .node_ranks = sums ? shape->node_ranks : 0,
         .blocks = pairs ? pairing.blocks : blocks,
         .job_blocks = pairs ? 2 : 1,
         .return_rows = MM_MIN(share_rows * shares, MM_CHUNK_TOKENS),
         .return_shares = shares,
     };
-    share_jobs(shape, &plan);
+    /* Short runs end the call sooner, but through a NIC their extra sends cost as much. */
+    plan.last_rows = sums && !shape->issues ? LAST_ROWS_A_BLOCK * plan.blocks : 0;
+    plan.last_return_rows = MM_CEIL_DIV(plan.return_rows, plan.last_rows ? LAST_RUNS_IN_ONE : 1);
+    share_jobs(work, &plan);
     return plan;
 }

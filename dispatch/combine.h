@@ -1,5 +1,4 @@
-/* Results return to their tokens' ranks as their tiles finish, and are added there in fixed order.
- */
+/* Results return to their tokens' ranks as their tiles finish. */
 #ifndef MM_DISPATCH_COMBINE_H
 #define MM_DISPATCH_COMBINE_H
 
@@ -211,6 +210,14 @@ MM_WORKER bool mm_return_rows(const struct mm_link *link, const struct mm_work *
     return true;
 }
 
+/* Where a run of rows starts, if the first `long_runs` are of the usual length. */
+MM_WORKER uint32_t mm_run_start(const struct mm_work *work, uint32_t run, uint32_t long_runs)
+{
+    const uint32_t long_before = MM_MIN(run, long_runs);
+    return long_before * MM_MIN(work->plan.return_rows, (uint32_t)MM_LANES) +
+           (run - long_before) * MM_MIN(work->plan.last_return_rows, (uint32_t)MM_LANES);
+}
+
 /* `sum_terms` is the batch for mm_sum_rows. */
 MM_WORKER bool mm_return_results(const struct mm_link *link, const struct mm_work *work,
                                  uint64_t call, uint32_t sum_terms)
@@ -223,68 +230,22 @@ MM_WORKER bool mm_return_results(const struct mm_link *link, const struct mm_wor
             return false;
         const uint32_t rows = mm_from_lane(state->rows, 0);
         const bool is_whole = rows != 0 && rows <= batch;
-        const uint32_t runs = is_whole ? work->shape.channels : MM_CEIL_DIV(rows, batch);
-        for (uint32_t index, computed = 0;
-             (index = mm_claim(MM_COOP_WARP, &state->next_return, 1)) < runs * shares;) {
-            const uint32_t run = index / shares, first = is_whole ? 0 : run * batch;
-            const struct mm_return_task task = {first,  MM_MIN(batch, rows - first), index % shares,
-                                                shares, run % work->shape.channels,  is_whole};
+        const uint32_t last_rows = mm_all_lanes(state->later_waves == 0) ? work->plan.last_rows : 0;
+        const uint32_t long_runs = is_whole ? 1 : (rows - MM_MIN(rows, last_rows)) / batch;
+        for (uint32_t computed = 0;;) {
+            const uint32_t index = mm_claim(MM_COOP_WARP, &state->next_return, 1);
+            const uint32_t run = index / shares, place = is_whole ? 0 : run;
+            const uint32_t first = mm_run_start(work, place, long_runs);
+            if (is_whole ? run >= work->shape.channels : first >= rows)
+                break;
+            const uint32_t end = MM_MIN(mm_run_start(work, place + 1, long_runs), rows);
+            const struct mm_return_task task = {
+                first, end - first, index % shares, shares, run % work->shape.channels, is_whole};
             if (!mm_return_rows(link, work, call, wave, task, &computed, sum_terms))
                 return false;
         }
         if (mm_all_lanes(state->later_waves == 0))
             break;
-    }
-    return true;
-}
-
-/* Waits for the ranks that the token went to, and for its row of the shared expert. */
-MM_WORKER bool mm_await_terms(const struct mm_link *link, const struct mm_work *work, uint64_t call,
-                              uint32_t wave, uint32_t token)
-{
-    bool ready = mm_await_results(link, work, call, wave, token);
-    if (ready && !work->args.packs_rows && mm_shared_tiles(work)) {
-        const uint32_t tile = token / mm_even_tile_rows(work, work->args.tokens);
-        ready =
-            mm_await_count(&link->watch, &work->buffers.shared_tiles[tile].done[MM_DOWN],
-                           mm_tile_reports(work, &work->shape.shared, MM_DOWN), MM_PHASE_EXPERTS);
-    }
-    mm_sync_lanes(); /* passes what each lane acquired on to the others */
-    return ready;
-}
-
-/* Writes the output. Few or long tokens are cut into pieces, so that all workers end together. */
-MM_WORKER bool mm_sum_outputs(const struct mm_link *link, const struct mm_work *work, uint64_t call,
-                              uint32_t workers, uint32_t sum_terms)
-{
-    if (work->args.tokens == 0)
-        return true;
-    const uint32_t vectors = work->shape.row_bytes / sizeof(struct mm_vector);
-    const uint32_t wanted_pieces = MM_CEIL_DIV(MM_SUM_TASKS_A_WORKER * workers, work->args.tokens);
-    const uint32_t piece_vectors =
-        MM_ROUND_UP(MM_MIN(MM_CEIL_DIV(vectors, wanted_pieces),
-                           (uint32_t)(MM_MOST_PIECE_BYTES / sizeof(struct mm_vector))),
-                    (uint32_t)MM_SUM_VECTORS * MM_LANES);
-    const uint32_t pieces = MM_CEIL_DIV(vectors, piece_vectors);
-    uint32_t computed_wave = MM_NO_ROW;
-    for (uint32_t task; (task = mm_claim(MM_COOP_WARP, &work->buffers.progress->next_sum, 1)) <
-                        work->args.tokens * pieces;) {
-        const uint32_t token = task / pieces, first = task % pieces * piece_vectors;
-        const uint32_t wave = token / MM_CHUNK_TOKENS / work->buffers.wave_chunks;
-        const struct mm_sum sum = {work->buffers.terms + (size_t)token * work->shape.token_terms,
-                                   work->shape.token_terms, true,
-                                   work->buffers.routes + (size_t)token * work->shape.top_k};
-        if (!work->args.packs_rows && wave != computed_wave &&
-            !mm_await_wave_computed(link, work, wave))
-            return false;
-        computed_wave = wave;
-        const struct mm_term term = mm_lane_term(work, sum, 0);
-        if (!mm_await_terms(link, work, call, wave, token))
-            return false;
-        const uint64_t began = mm_stamp(work);
-        mm_sum_rows(work, sum, term, sum_terms, first, MM_MIN(first + piece_vectors, vectors),
-                    (char *)(work->buffers.output + (size_t)token * work->shape.hidden));
-        mm_stamp_span(work, MM_SUMMING, began);
     }
     return true;
 }

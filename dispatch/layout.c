@@ -206,6 +206,8 @@ static struct mm_layer_shape shape_for(const struct mm_layout_request *request)
     };
     const bool issues = request->transport.transport->has_queues && !request->transport.copies;
     shape.issues = issues;
+    /* A shared expert's results come last, in the order of the tokens, and are summed in that. */
+    shape.sums_early = request->fused && shape.ranks == 1 && model->shared_intermediate == 0;
     shape.packet_tokens =
         mm_rows_in_task(issues ? ISSUED_TASK_BYTES : COPIED_TASK_BYTES, shape.token_bytes);
     shape.issued_rows = mm_rows_in_task(issues ? ISSUED_TASK_BYTES : COPIED_TASK_BYTES, row_bytes);
@@ -272,7 +274,12 @@ uint64_t mm_layout_bind(const struct mm_placement *placement, char *block, struc
     CARVE(tiles, waves * work->buffers.wave_tiles);
     CARVE(slot_first_row, waves * (work->shape.slots + 1));
     CARVE(slot_first_tile, waves * work->shape.slots);
-    CARVE(lone_counts, ranks == 1 ? waves * work->shape.slots * MM_COUNTER_STRIDE : 0);
+    if (ranks == 1) {
+        CARVE(lone_counts, waves * work->shape.slots * MM_COUNTER_STRIDE / 2);
+        CARVE(lone_places, tokens * work->shape.top_k);
+        CARVE(route_tiles, tokens * work->shape.top_k);
+        CARVE(sum_order, tokens);
+    }
     CARVE(expanded, expanded_rows * work->shape.row_bytes);
     CARVE(scores, mm_logits_room(tokens, work->shape.router_width));
 #undef CARVE

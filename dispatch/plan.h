@@ -192,9 +192,10 @@ struct mm_entry_place {
     uint32_t first_row, end_row, first_tile; /* of that expert */
 };
 
-MM_WORKER void mm_place_entry(const struct mm_work *work, uint64_t call, uint32_t wave,
-                              const struct mm_part *part, uint32_t index, struct mm_entry entry,
-                              struct mm_entry_place seat)
+/* Gives its tile. */
+MM_WORKER uint32_t mm_place_entry(const struct mm_work *work, uint64_t call, uint32_t wave,
+                                  const struct mm_part *part, uint32_t index, struct mm_entry entry,
+                                  struct mm_entry_place seat)
 {
     const uint32_t source = part->source, chunk = part->chunk;
     const uint32_t entry_index = mm_first_entry(work, source, chunk) + index;
@@ -217,6 +218,7 @@ MM_WORKER void mm_place_entry(const struct mm_work *work, uint64_t call, uint32_
     work->buffers.entry_terms[entry_index] = addend;
     if (is_own && work->args.packs_rows)
         work->buffers.terms[term].row = pool_row;
+    return tile;
 }
 
 MM_WORKER void mm_place_part(const struct mm_work *work, uint64_t call, uint32_t wave,

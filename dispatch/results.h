@@ -27,20 +27,18 @@ MM_WORKER uint64_t mm_outstanding_chunks(uint32_t later_chunks)
     return mm_chunk_bit(later_chunks) - mm_chunk_bit(0);
 }
 
-/* For each lane's `peer`, which may be this rank or MM_NO_RANK. */
+/* For each lane's `channel` and `peer`, which may be this rank or MM_NO_RANK. */
 MM_WORKER bool mm_await_results_from(const struct mm_link *link, const struct mm_work *work,
-                                     uint64_t call, uint32_t wave, uint32_t token, uint32_t peer)
+                                     uint64_t call, uint32_t wave, uint32_t token, uint32_t peer,
+                                     uint32_t channel)
 {
     const bool is_remote = peer != MM_NO_RANK && peer != work->shape.rank;
     const uint64_t mask =
         mm_chunk_bit(mm_later_chunks(work->args.tokens, token)) | (mm_chunk_bit(0) - 1);
     uint64_t signal;
-    for (uint32_t channel = 0; channel < work->shape.channels; channel++)
-        if (!mm_await_peer(link, work, is_remote, mm_path_to(peer, channel, MM_PHASE_COMBINE),
-                           mm_result_signal_offset(work, wave, peer, channel), 0, mask, call,
-                           &signal))
-            return false;
-    return true;
+    return mm_await_peer(link, work, is_remote, mm_path_to(peer, channel, MM_PHASE_COMBINE),
+                         mm_result_signal_offset(work, wave, peer, channel), 0, mask, call,
+                         &signal);
 }
 
 /* From all other ranks that the token went to. Each lane acquires only some of them. */
@@ -48,12 +46,12 @@ MM_WORKER bool mm_await_results(const struct mm_link *link, const struct mm_work
                                 uint64_t call, uint32_t wave, uint32_t token)
 {
     bool ready = true;
-    for (uint32_t first = 0; ready && work->shape.ranks > 1 && first < work->shape.top_k;
-         first += MM_LANES) {
-        const uint32_t choice = MM_MIN(first + mm_lane(), work->shape.top_k - 1);
+    const uint32_t top_k = work->shape.top_k, signals = top_k * work->shape.channels;
+    for (uint32_t first = 0; ready && work->shape.ranks > 1 && first < signals; first += MM_LANES) {
+        const uint32_t signal = MM_MIN(first + mm_lane(), signals - 1);
         ready = mm_await_results_from(
             link, work, call, wave, token,
-            work->buffers.routes[(size_t)token * work->shape.top_k + choice].home.rank);
+            work->buffers.routes[(size_t)token * top_k + signal % top_k].home.rank, signal / top_k);
     }
     return ready;
 }

@@ -2,6 +2,7 @@
 #ifndef MM_DISPATCH_STEPS_H
 #define MM_DISPATCH_STEPS_H
 
+#include "dispatch/outputs.h"
 #include "dispatch/pack.h"
 #include "dispatch/send.h"
 #include "dispatch/unpack.h"
@@ -51,7 +52,7 @@ MM_WORKER void mm_run_steps(const struct mm_link *link, const struct mm_work *wo
         running = false;
     }
     if (running && sends)
-        running = leg == MM_LEG_DISPATCH ? mm_send_tokens(link, work, call, team)
+        running = leg == MM_LEG_DISPATCH ? mm_send_tokens(link, work, call, team, false)
                                          : mm_start_combine(link, work, call, team);
     if (sends && finishes_first)
         mm_finish_sending(link, work, leg, workers);

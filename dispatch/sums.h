@@ -83,13 +83,14 @@ MM_WORKER struct mm_held_terms mm_hold_terms(struct mm_term term)
     return held;
 }
 
-/* From the window, by an address whose origin the compiler no longer sees. */
+/* A result is read once, so it should be the first to leave L2. */
 MM_WORKER struct mm_vector mm_load_vector(const char *at)
 {
 #ifdef __CUDACC__
-    __builtin_assume(__isGlobal(at));
-#endif
+    return __builtin_bit_cast(struct mm_vector, __ldcs((const uint4 *)at));
+#else
     return *(const struct mm_vector *)at;
+#endif
 }
 
 /* Eight values of a term in FP8, as two words and then their scale. */

@@ -22,7 +22,7 @@
 enum {
     MM_CHUNK_TOKENS = 32,
     MM_MAX_PASSES = 8,
-    MM_SUM_TASKS_A_WORKER = 6, /* the output is summed in pieces of tokens */
+    MM_SUM_TASKS_A_WORKER = 3, /* the output is summed in pieces of tokens */
     MM_MOST_PIECE_BYTES = 4096,
     MM_PADDED_ROW_UNIT = 8,
     MM_MAX_NODE_RANKS = 32, /* a forwarding mask has a bit for each */
@@ -172,6 +172,7 @@ struct mm_layer_shape {
     uint32_t node_ranks;  /* not 0 if tokens may cross to a node once and be forwarded in it */
     /* A rank's tokens from which it has its results summed, and sends in passes. */
     uint32_t sums_from_tokens, passes_from_tokens;
+    bool sums_early; /* a lone rank sums each token as soon as its own tiles are computed */
 };
 
 /* Sized when the layer is created, for the most tokens under the worst routing. */
@@ -219,7 +220,12 @@ struct mm_buffers {
     struct mm_tile *tiles;          /* [wave][tile] */
     uint32_t *slot_first_row;       /* [wave][slot], and the end */
     uint32_t *slot_first_tile;      /* [wave][slot] */
-    uint32_t *lone_counts;          /* as `slot_counts`, for a lone rank; zero between calls */
+
+    /* Only for a rank that has no peers (lone_plan.h). */
+    uint64_t *lone_counts; /* [wave][slot], a cache line apart; zero between calls */
+    uint64_t *lone_places; /* [token][choice] */
+    uint32_t *route_tiles; /* [token][choice], or MM_NO_ROW */
+    uint32_t *sum_order;   /* each wave's tokens, by their last expert */
 
     /* One block, `fresh_bytes` long from `progress`, that each call starts by zeroing. */
     struct mm_progress *progress;
@@ -241,7 +247,7 @@ enum { MM_MOST_JOB_BLOCKS = 2 };
 struct mm_call_plan {
     /* As a sender. */
     bool sums_results;       /* throughput mode */
-    bool in_passes;          /* else each packet goes whole */
+    uint32_t sent_passes;    /* a bit for each; one that has none goes with the pass before */
     uint32_t leading_passes; /* that the workers who multiply send before their first job */
     uint32_t node_ranks;     /* the shape's if gateways are to forward its tokens, else 0 */
 
@@ -251,6 +257,7 @@ struct mm_call_plan {
     uint32_t tile_rows, band_tiles, round_tiles;
     /* A worker returns from so many rows at once, to one of so many shares of the peers. */
     uint32_t return_rows, return_shares;
+    uint32_t last_rows, last_return_rows; /* the call's last rows go in these shorter runs */
 };
 
 /* Set by each call. */

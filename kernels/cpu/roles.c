@@ -10,6 +10,7 @@
 #include "kernels/cpu/roles.h"
 
 #include "dispatch/combine.h"
+#include "dispatch/outputs.h"
 #include "dispatch/send.h"
 #include "kernels/cpu/experts.h"
 
@@ -72,20 +73,9 @@ static bool run_roles_in_turn(const struct mm_engine *engine, const struct mm_we
     const struct mm_link *link = mm_transport_link(engine->transport);
     const struct mm_work *work = &engine->work;
     const uint64_t call = work->buffers.call->number;
-    return mm_send_tokens(link, work, call, worker->team) &&
+    return mm_send_tokens(link, work, call, worker->team, false) &&
            mm_receive_tokens(link, work, call, mm_expands(work), worker->team) &&
            run_claimer(engine, weights, worker, work->shape.ranks > 1);
-}
-
-/* What the math warps send before their first job. */
-static bool lead(const struct mm_link *link, const struct mm_work *work, uint64_t call,
-                 struct mm_team team)
-{
-    const uint32_t passes = work->plan.leading_passes;
-    return mm_plans_alone(work) ||
-           (mm_send_manifests(link, work, call, team) &&
-            (passes == 0 ||
-             mm_send_packets(link, work, call, mm_after_manifests(work, team), passes, true)));
 }
 
 static bool run_own_role(const struct mm_engine *engine, const struct mm_weights *weights,
@@ -98,7 +88,7 @@ static bool run_own_role(const struct mm_engine *engine, const struct mm_weights
                    first_sender = first_planner - work->shape.comm_blocks;
     bool running;
     if (thread < first_sender)
-        running = lead(link, work, call, (struct mm_team){thread, first_sender}) &&
+        running = mm_send_tokens(link, work, call, (struct mm_team){thread, first_sender}, true) &&
                   run_claimer(engine, weights, worker, false);
     else if (thread < first_planner)
         running = mm_send_packets(link, work, call,

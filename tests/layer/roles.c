@@ -15,7 +15,7 @@ struct scene {
     minimoe_mode mode;
     minimoe_dtype dtype, dispatch_dtype;
     enum rig_routing routing;
-    bool lacks_shared_expert; /* so that the threads that multiply send the first passes */
+    bool lacks_shared_expert; /* for leading passes, or for a lone rank's early sums */
 };
 
 static struct rig rig_for(const struct scene *scene)
@@ -115,6 +115,8 @@ int main(void)
               .mode = MINIMOE_MODE_THROUGHPUT, .lacks_shared_expert = true),
         SCENE(one_rank, "p2p", .ranks = 1, .sms = 4, .communication_sms = 1,
               .mode = MINIMOE_MODE_LATENCY),
+        SCENE(one_rank_that_sums_early, "p2p", .ranks = 1, .sms = 4, .communication_sms = 2,
+              .routing = RIG_MESSY, .lacks_shared_expert = true),
         SCENE(gda_split, "gda", .ranks = 2, .sms = 3, .kernel = MINIMOE_KERNEL_SPLIT,
               .mode = MINIMOE_MODE_THROUGHPUT),
         SCENE(mpi_split, "mpi", .ranks = 2, .sms = 3, .kernel = MINIMOE_KERNEL_SPLIT,

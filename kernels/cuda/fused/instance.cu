@@ -1,5 +1,6 @@
 /* The fused kernel for one main loop, MM_LOOP, and one transport. */
 #include "dispatch/combine.h"
+#include "dispatch/outputs.h"
 #include "dispatch/send.h"
 #include "kernels/cuda/fused/kernel.cuh"
 

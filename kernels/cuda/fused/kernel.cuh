@@ -39,10 +39,13 @@ MM_WORKER void run_role(struct pipeline<Loop> *pipe, const struct mm_link *link,
 {
     if (warp >= SCHEDULER_WARP) {
         Loop::template set_registers<SERVICE_ROLE>();
-        if (warp == SCHEDULER_WARP)
+        if (warp == SCHEDULER_WARP && cluster_place() == 0)
             return run_scheduler(pipe, link, work, weights);
         if (warp == REPORTER_WARP)
             return run_reporter(pipe, work);
+        /* A pair's second scheduler is spare. A lone rank sends nothing, so it can go on to sum. */
+        if (warp == SCHEDULER_WARP && !work->shape.sums_early)
+            return;
     } else if (warp >= FIRST_LOADER_WARP) {
         Loop::template set_registers<LOADER_ROLE>();
         return run_loader(pipe, work, warp - FIRST_LOADER_WARP);
@@ -65,7 +68,7 @@ MM_WORKER void run_role(struct pipeline<Loop> *pipe, const struct mm_link *link,
             Loop::template set_registers<SUMMING_ROLE>();
             Communication::sum(link, work, MM_SUM_TERMS);
         } else {
-            Communication::sum(link, work, 2);
+            Communication::sum(link, work, Loop::SCALED ? 2 : 4);
         }
     }
 }

@@ -152,8 +152,6 @@ template <class Loop>
 MM_WORKER void run_scheduler(struct pipeline<Loop> *pipe, const struct mm_link *link,
                              const struct mm_work *work, const struct mm_weights *weights)
 {
-    if (cluster_place() != 0)
-        return;
     const uint64_t call = work->buffers.call->number;
     struct mm_schedule schedule = {};
     struct ring_place place = {0, 0};
