@@ -1,5 +1,7 @@
 #include "micro/launch.h"
 
+#include "transport/core/service.h"
+
 #include <errno.h>
 #include <pthread.h>
 
@@ -96,8 +98,11 @@ static enum mm_status run_kernel(const struct mm_lab *lab, const struct mm_trial
     if (launch.blocks == 0)
         return MM_OK;
     MM_TRY(mm_transport_launch(lab->transport, &launch, lab->me.stream));
+    const cpu_set_t cpus = mm_services_keep_off();
     echo(lab, &trial->ping);
-    return mm_stream_wait(lab->me.device, lab->me.stream);
+    const enum mm_status status = mm_stream_wait(lab->me.device, lab->me.stream);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+    return status;
 }
 #endif
 

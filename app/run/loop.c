@@ -3,6 +3,7 @@
 #include "app/progress.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "transport/core/service.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -274,9 +275,13 @@ enum mm_status mm_loop_prime(struct mm_loop *loop)
 
 enum mm_status mm_loop_time(struct mm_loop *loop, struct mm_burst burst)
 {
+    const cpu_set_t cpus = mm_services_keep_off();
     mm_sleep_ns((uint64_t)(burst.rest_s * 1e9));
-    MM_TRY(set_in_step(loop, true));
-    MM_TRY(run_timed(loop, &burst));
+    enum mm_status status = set_in_step(loop, true);
+    if (status == MM_OK)
+        status = run_timed(loop, &burst);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+    MM_TRY(status);
     MM_TRY(set_in_step(loop, false));
     return keep_slowest(&loop->rank->group, burst.us, burst.count * loop->step_count);
 }

@@ -1,6 +1,7 @@
 /* Which cores the polling threads run on, and how they share one. */
 #include "tests/transport/expect.h"
 #include "transport/core/service.h"
+#include "transport/core/topology.h"
 
 #include <stdatomic.h>
 #include <sys/resource.h>
@@ -92,6 +93,25 @@ static void only_the_last_to_have_work_spins(void **unused)
     assert_int_equal(spinners, 2);
 }
 
+static void a_rank_keeps_off_the_core_of_a_pinned_service(void **unused)
+{
+    (void)unused;
+    static struct poller poller;
+    cpu_set_t all, kept;
+    sched_getaffinity(0, sizeof all, &all);
+    start_pinned(&poller);
+    const cpu_set_t before = mm_services_keep_off();
+    sched_getaffinity(0, sizeof kept, &kept);
+    sched_setaffinity(0, sizeof all, &all);
+    mm_service_stop(&poller.service);
+
+    assert_true(CPU_EQUAL(&before, &all));
+    if (poller.service.cpu == MM_UNPINNED)
+        skip();
+    assert_false(CPU_ISSET(poller.service.cpu, &kept));
+    assert_int_equal(mm_cpus_count_cores(&kept), mm_cpus_count_cores(&all) - 1);
+}
+
 /* Gives how many of the shuffles left it on another CPU than before. */
 static int moves_in(struct poller *poller, int shuffles)
 {
@@ -146,6 +166,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_last_to_have_work_spins),
+        cmocka_unit_test(a_rank_keeps_off_the_core_of_a_pinned_service),
         cmocka_unit_test(a_shuffle_moves_only_the_unpinned),
         cmocka_unit_test(no_two_ranks_or_threads_get_one_core),
     };

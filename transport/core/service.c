@@ -17,6 +17,9 @@ enum {
 /* Every open transport of a rank pins to the same cores. Each has the last service with work. */
 static uint64_t holders[CPU_SETSIZE];
 
+/* Whether any rank of this host may have pinned a service to it. */
+static atomic_bool is_for_services[CPU_SETSIZE];
+
 static atomic_uint shuffles;
 
 /* NULL until the service is pinned. */
@@ -93,17 +96,48 @@ enum mm_status mm_service_start(struct mm_service *service)
     return MM_OK;
 }
 
+static cpu_set_t core_of(struct mm_core_share share, int index)
+{
+    mm_cpus_keep_core(mm_service_core(share, index), &share.cpus);
+    return share.cpus;
+}
+
+/* The other ranks of the share may be in other processes. */
+static void note_cores(struct mm_core_share share, int index)
+{
+    for (share.index = 0; share.index < share.count; share.index++) {
+        const cpu_set_t core = core_of(share, index);
+        for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+            if (CPU_ISSET(cpu, &core))
+                is_for_services[cpu] = true;
+    }
+}
+
 void mm_service_pin(struct mm_service *service, struct mm_core_share share, int index, int threads)
 {
     if (mm_cpus_count_cores(&share.cpus) < share.count * (threads + 1))
         return;
-    mm_cpus_keep_core(mm_service_core(share, index), &share.cpus);
-    if (pthread_setaffinity_np(service->thread, sizeof share.cpus, &share.cpus) != 0)
+    const cpu_set_t core = core_of(share, index);
+    if (pthread_setaffinity_np(service->thread, sizeof core, &core) != 0)
         return;
+    note_cores(share, index);
     service->cpu = 0;
-    while (!CPU_ISSET(service->cpu, &share.cpus))
+    while (!CPU_ISSET(service->cpu, &core))
         service->cpu++;
     mm_store_relaxed32(&service->core_place, (uint32_t)service->cpu + 1, MM_SCOPE_SYSTEM);
+}
+
+cpu_set_t mm_services_keep_off(void)
+{
+    cpu_set_t before;
+    CPU_ZERO(&before);
+    sched_getaffinity(0, sizeof before, &before);
+    cpu_set_t others = before;
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (is_for_services[cpu])
+            CPU_CLR(cpu, &others);
+    sched_setaffinity(0, sizeof others, &others); /* which refuses an empty set */
+    return before;
 }
 
 void mm_services_shuffle(void)

@@ -38,6 +38,13 @@ static inline int mm_service_core(struct mm_core_share share, int index)
 void mm_service_pin(struct mm_service *service, struct mm_core_share share, int index, int threads);
 
 /*
+ * Keeps the calling thread off the cores of pinned services, and gives the CPUs that it had. A
+ * service that naps leaves its core idle, so a thread that wakes may land there and spin in its
+ * way.
+ */
+cpu_set_t mm_services_keep_off(void);
+
+/*
  * Sends each unpinned service of the process, when it is next idle, to a CPU drawn at random. Left
  * alone, one can stay on a busy core for seconds. No service may be starting meanwhile.
  */
