@@ -4,6 +4,8 @@ enum {
     BAND_BLOCKS =
         8, /* of bfloat16: a band's rows should stay in L2 while its weights stream past */
     LED_WIDTH = 512,
+    LEAST_ISSUED_BYTES = 384 << 10,
+    EVEN_PASSES = 0x55,
     LAST_ROWS_A_BLOCK = 32,
     LAST_RUNS_IN_ONE = 4,
     LONG_SUM_BYTES = 32 << 20,
@@ -59,6 +61,20 @@ static uint32_t leading_passes(const struct mm_layer_shape *shape)
 }
 
 /*
+ * Beside the GEMMs, a warp takes about 10 us to issue a pass of a packet. If one such message from
+ * each sender would not keep a NIC of 400 Gb/s busy for that long, many passes go two at a time.
+ */
+static uint32_t sent_passes(const struct mm_layer_shape *shape, uint32_t blocks, uint32_t leading)
+{
+    const uint64_t issued_bytes = (uint64_t)blocks * shape->packet_tokens * shape->token_bytes *
+                                  MM_MIN(shape->top_k, shape->ranks) / shape->ranks / shape->passes;
+    const bool in_twos =
+        shape->issues && shape->passes > MM_MAX_PASSES / 2 && issued_bytes < LEAST_ISSUED_BYTES;
+    const uint32_t after_leading = (1U << shape->passes) - (1U << leading);
+    return 1 | (in_twos ? after_leading & EVEN_PASSES : after_leading);
+}
+
+/*
  * Up jobs of a round. Counting its down jobs, even the shortest gives every claimant one. Short
  * rounds let results leave or be summed early, and long ones spare the down jobs a wait.
  */
@@ -97,7 +113,7 @@ struct mm_call_plan mm_plan_call(const struct mm_work *work, uint32_t blocks,
     const uint32_t share_rows = sums ? summed_rows(work, blocks) : shape->issued_rows;
     struct mm_call_plan plan = {
         .sums_results = sums,
-        .sent_passes = 1 | (in_passes ? (1U << shape->passes) - (1U << leading) : 0),
+        .sent_passes = in_passes && shape->passes > 1 ? sent_passes(shape, blocks, leading) : 1,
         .leading_passes = leading,
         .node_ranks = sums ? shape->node_ranks : 0,
         .blocks = pairs ? pairing.blocks : blocks,
