@@ -4,8 +4,6 @@ enum {
     BAND_BLOCKS =
         8, /* of bfloat16: a band's rows should stay in L2 while its weights stream past */
     LED_WIDTH = 512,
-    LEAST_ISSUED_BYTES = 384 << 10,
-    EVEN_PASSES = 0x55,
     LAST_ROWS_A_BLOCK = 32,
     LAST_RUNS_IN_ONE = 4,
     LONG_SUM_BYTES = 32 << 20,
@@ -49,7 +47,7 @@ static uint32_t summed_rows(const struct mm_work *work, uint32_t blocks)
 
 /*
  * One warp of an SM copies tokens about as fast as the SM multiplies them by experts that are
- * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes as one, and
+ * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes, and
  * more of them for narrower experts. A NIC needs no such help, and a shared expert fills the wait.
  */
 static uint32_t leading_passes(const struct mm_layer_shape *shape)
@@ -60,18 +58,10 @@ static uint32_t leading_passes(const struct mm_layer_shape *shape)
                   shape->passes);
 }
 
-/*
- * Beside the GEMMs, a warp takes about 10 us to issue a pass of a packet. If one such message from
- * each sender would not keep a NIC of 400 Gb/s busy for that long, many passes go two at a time.
- */
-static uint32_t sent_passes(const struct mm_layer_shape *shape, uint32_t blocks, uint32_t leading)
+/* The leading passes go as one, unless blocks of their own send all while the GEMMs start. */
+static uint32_t sent_passes(const struct mm_layer_shape *shape, uint32_t leading)
 {
-    const uint64_t issued_bytes = (uint64_t)blocks * shape->packet_tokens * shape->token_bytes *
-                                  MM_MIN(shape->top_k, shape->ranks) / shape->ranks / shape->passes;
-    const bool in_twos =
-        shape->issues && shape->passes > MM_MAX_PASSES / 2 && issued_bytes < LEAST_ISSUED_BYTES;
-    const uint32_t after_leading = (1U << shape->passes) - (1U << leading);
-    return 1 | (in_twos ? after_leading & EVEN_PASSES : after_leading);
+    return 1 | ((1U << shape->passes) - (1U << (shape->comm_blocks ? 0 : leading)));
 }
 
 /*
@@ -113,7 +103,7 @@ struct mm_call_plan mm_plan_call(const struct mm_work *work, uint32_t blocks,
     const uint32_t share_rows = sums ? summed_rows(work, blocks) : shape->issued_rows;
     struct mm_call_plan plan = {
         .sums_results = sums,
-        .sent_passes = in_passes && shape->passes > 1 ? sent_passes(shape, blocks, leading) : 1,
+        .sent_passes = in_passes ? sent_passes(shape, leading) : 1,
         .leading_passes = leading,
         .node_ranks = sums ? shape->node_ranks : 0,
         .blocks = pairs ? pairing.blocks : blocks,

@@ -22,6 +22,7 @@ enum {
     COPIED_TASK_BYTES = 32 << 10,
     ISSUED_TASK_BYTES = 512 << 10,
     PASSES_FROM_BYTES = 1 << 20,
+    LEAST_ISSUED_PASS_BYTES = 12 << 10, /* below it, a NIC outruns the warps that issue */
 };
 
 #define MOST_ROWS (1ULL << 30) /* rows and jobs are counted in 32 bits */
@@ -132,6 +133,17 @@ static void cut_passes(struct mm_layer_shape *shape, uint32_t most)
     }
 }
 
+/* Each costs its sender a turn at a queue, and a worker that expands tokens a wait and a fence. */
+static uint32_t most_passes(const struct mm_work *work)
+{
+    const struct mm_layer_shape *shape = &work->shape;
+    const double packet_bytes =
+        share_of_tokens(shape, shape->most_slots) * shape->packet_tokens * shape->token_bytes;
+    const bool is_issue_bound =
+        shape->issues && packet_bytes / MM_MAX_PASSES < LEAST_ISSUED_PASS_BYTES;
+    return is_issue_bound || mm_expands(work) ? MM_MAX_PASSES / 2 : MM_MAX_PASSES;
+}
+
 /*
  * Tokens that go in the order of their first expert let that one start after a fraction of them.
  * That repays the extra signals once a wave takes longer to arrive than to announce.
@@ -145,8 +157,7 @@ static void plan_passes(const struct mm_layout_request *request, struct mm_work 
     /* A later pass's signal would hide the loss of an earlier one. */
     const bool pays =
         request->fused && chunks <= work->buffers.wave_chunks && !request->transport.drops_a_signal;
-    /* A worker that expands tokens pays a wait and a fence for each pass. */
-    cut_passes(shape, pays ? MM_MAX_PASSES / (mm_expands(work) ? 2 : 1) : 1);
+    cut_passes(shape, pays ? most_passes(work) : 1);
     shape->passes_from_tokens = shape->passes > 1 ? (chunks - 1) * MM_CHUNK_TOKENS + 1 : UINT32_MAX;
 }
 
