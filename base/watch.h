@@ -132,10 +132,14 @@ MM_WORKER bool mm_host_has_raised(const struct mm_watch *watch)
  */
 MM_WORKER bool mm_reads_host(const struct mm_watch *watch, uint32_t tick)
 {
-    uint32_t *last = &watch->stopped[MM_HOST_READ_WORD];
-    if (mm_load_relaxed32(last, MM_SCOPE_DEVICE) == tick / MM_TICKS_A_HOST_READ)
+    uint32_t *words = watch->stopped;
+    MM_FROM_HERE64(words);
+    if (mm_load_relaxed32(&words[MM_HOST_READ_WORD], MM_SCOPE_DEVICE) ==
+        tick / MM_TICKS_A_HOST_READ)
         return false;
-    mm_store_relaxed32(last, tick / MM_TICKS_A_HOST_READ, MM_SCOPE_DEVICE);
+    words = watch->stopped; /* rather than hold it in registers */
+    MM_FROM_HERE64(words);
+    mm_store_relaxed32(&words[MM_HOST_READ_WORD], tick / MM_TICKS_A_HOST_READ, MM_SCOPE_DEVICE);
     return true;
 }
 
