@@ -47,8 +47,8 @@ static uint32_t summed_rows(const struct mm_work *work, uint32_t blocks)
 
 /*
  * One warp of an SM copies tokens about as fast as the SM multiplies them by experts that are
- * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes, and
- * more of them for narrower experts. A NIC needs no such help, and a shared expert fills the wait.
+ * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes, and more of
+ * them for narrower experts. A NIC needs no such help, and a shared expert fills the wait.
  */
 static uint32_t leading_passes(const struct mm_layer_shape *shape)
 {

@@ -133,7 +133,7 @@ static void cut_passes(struct mm_layer_shape *shape, uint32_t most)
     }
 }
 
-/* Each costs its sender a turn at a queue, and a worker that expands tokens a wait and a fence. */
+/* A pass costs a sender a turn at a queue, and a worker that expands tokens a wait and a fence. */
 static uint32_t most_passes(const struct mm_work *work)
 {
     const struct mm_layer_shape *shape = &work->shape;

@@ -269,10 +269,8 @@ MM_WORKER bool mm_send_packets(const struct mm_link *link, const struct mm_work 
         if (!mm_await_credit(link, work, call, wave, team))
             return false;
         const uint32_t first = task, end = MM_MIN((wave + 1) * wave_packets, packets);
-        for (uint32_t left = passes & (leads       ? led
-                                       : wave == 0 ? ~led
-                                                   : ~0U);
-             left; left &= left - 1) {
+        const uint32_t by_leaders = wave == 0 ? passes & led : 0;
+        for (uint32_t left = leads ? by_leaders : passes & ~by_leaders; left; left &= left - 1) {
             for (task = first; task < end; task += team.workers)
                 if (!mm_send_own_pass(link, work, call, task, (uint32_t)mm_lowest_bit(left)))
                     return false;
