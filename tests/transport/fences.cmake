@@ -55,6 +55,7 @@ expect_order(lay_out_wave st.global ${meet} ${count})
 expect_order(expand_run ${signalled} ${meet} st.global ${meet} st.release.gpu.global.u32)
 expect_order(finish_job ${count} ${count})
 expect_order(await_count ${counted})
+expect_order(settle_returns ${meet} ${count} ${meet})
 expect_order(send_to_peer st.global.cg.v4 ${meet} ${count} ${meet})
 # One loop sends the results and then their signals, so a signal's store may stand before the count.
 expect_order(send_to_peer ${meet} st.release.sys.global.u64)

@@ -66,6 +66,7 @@ STEP(lay_out_wave, mm_lay_out_wave(&work, extent, a))
 STEP(expand_run, mm_expand_run(&link, &work, 1, 0, a, b, 0))
 STEP(finish_job, mm_finish_job(&work, &job))
 STEP(await_count, mm_await_count(&link.watch, job.done, a, MM_PHASE_EXPERTS))
+STEP(settle_returns, mm_settle_returns(&work, 0, a, b))
 STEP(send_to_peer, mm_send_to_peer(&link, &work, 1, 0, {}, a, {0, 0, b}, b))
 STEP(lead_packets, mm_send_packets(&link, &work, 1, {a, b}, 1, true))
 STEP(await_own_tiles,
