@@ -98,19 +98,20 @@ static enum mm_status run_kernel(const struct mm_lab *lab, const struct mm_trial
     if (launch.blocks == 0)
         return MM_OK;
     MM_TRY(mm_transport_launch(lab->transport, &launch, lab->me.stream));
-    const cpu_set_t cpus = mm_services_keep_off();
     echo(lab, &trial->ping);
-    const enum mm_status status = mm_stream_wait(lab->me.device, lab->me.stream);
-    sched_setaffinity(0, sizeof cpus, &cpus);
-    return status;
+    return mm_stream_wait(lab->me.device, lab->me.stream);
 }
 #endif
 
 enum mm_status mm_workers_launch(const struct mm_lab *lab, const struct mm_trial *trial)
 {
 #if MM_WITH_CUDA
-    if (lab->on_gpu)
-        return run_kernel(lab, trial);
+    if (lab->on_gpu) {
+        const cpu_set_t cpus = mm_services_keep_off();
+        const enum mm_status status = run_kernel(lab, trial);
+        sched_setaffinity(0, sizeof cpus, &cpus);
+        return status;
+    }
 #endif
     return run_threads(lab, trial);
 }
