@@ -73,7 +73,8 @@ static bool run_roles_in_turn(const struct mm_engine *engine, const struct mm_we
     const struct mm_link *link = mm_transport_link(engine->transport);
     const struct mm_work *work = &engine->work;
     const uint64_t call = work->buffers.call->number;
-    return mm_send_tokens(link, work, call, worker->team, false) &&
+    return mm_send_tokens(link, work, call, worker->team, true) &&
+           mm_send_packets(link, work, call, worker->team, work->plan.leading_passes, false) &&
            mm_receive_tokens(link, work, call, mm_expands(work), worker->team) &&
            run_claimer(engine, weights, worker, work->shape.ranks > 1);
 }

@@ -113,6 +113,8 @@ int main(void)
               .mode = MINIMOE_MODE_THROUGHPUT, .routing = RIG_ONE_HOT),
         SCENE(p2p_with_leading_passes, "p2p", .ranks = 2, .sms = 5, .communication_sms = 2,
               .mode = MINIMOE_MODE_THROUGHPUT, .lacks_shared_expert = true),
+        SCENE(p2p_with_merged_leading_passes, "p2p", .ranks = 2, .sms = 3,
+              .mode = MINIMOE_MODE_THROUGHPUT, .lacks_shared_expert = true),
         SCENE(one_rank, "p2p", .ranks = 1, .sms = 4, .communication_sms = 1,
               .mode = MINIMOE_MODE_LATENCY),
         SCENE(one_rank_that_sums_early, "p2p", .ranks = 1, .sms = 4, .communication_sms = 2,
