@@ -3,9 +3,9 @@
  * are made, and a launch of its own places them with a lane for each. Every worker lays out the
  * experts for itself, which is quicker than waiting for one to do it.
  *
- * The tokens are sorted too, by their last expert, as that is the order in which they can be
- * summed. A count has an expert's rows in its low half, and the tokens that end there in its high
- * half.
+ * A rank that sums early sorts its tokens too, by their last expert, as that is the order in which
+ * they can be summed. A count has an expert's rows in its low half, and the tokens that end there
+ * in its high half.
  */
 #ifndef MM_DISPATCH_LONE_PLAN_H
 #define MM_DISPATCH_LONE_PLAN_H
@@ -42,7 +42,8 @@ MM_WORKER void mm_count_routes(const struct mm_work *work, uint32_t token,
     for (uint32_t choice = mm_lane(); choice < work->shape.top_k; choice += MM_LANES) {
         const struct mm_home home = routes[choice].home;
         const bool is_used = home.rank != MM_NO_RANK;
-        const bool is_last = is_used ? home.slot + 1U == end : end == 0 && choice == 0;
+        const bool is_last =
+            work->shape.sums_early && (is_used ? home.slot + 1U == end : end == 0 && choice == 0);
         uint64_t places = 0;
         if (is_used || is_last)
             places = mm_add_relaxed64(mm_lone_count(work, wave, home.slot),
