@@ -49,11 +49,6 @@ MM_WORKER int mm_lowest_bit(uint32_t bits)
     return __ffs((int)bits) - 1;
 }
 
-MM_WORKER int mm_highest_bit(uint32_t bits)
-{
-    return 31 - __clz(bits);
-}
-
 MM_WORKER uint32_t mm_max_of_lanes32(uint32_t value)
 {
     return __reduce_max_sync(MM_ALL_LANES, value);
@@ -111,11 +106,6 @@ MM_WORKER int mm_count_bits(uint32_t bits)
 MM_WORKER int mm_lowest_bit(uint32_t bits)
 {
     return __builtin_ffs((int)bits) - 1;
-}
-
-MM_WORKER int mm_highest_bit(uint32_t bits)
-{
-    return 31 - __builtin_clz(bits);
 }
 
 MM_WORKER uint32_t mm_max_of_lanes32(uint32_t value)

@@ -59,9 +59,9 @@ static uint32_t leading_passes(const struct mm_layer_shape *shape)
 }
 
 /* The leading passes go as one, unless blocks of their own send all while the GEMMs start. */
-static uint32_t sent_passes(const struct mm_layer_shape *shape, uint32_t leading)
+static uint32_t merged_passes(const struct mm_layer_shape *shape, uint32_t leading)
 {
-    return 1 | ((1U << shape->passes) - (1U << (shape->comm_blocks ? 0 : leading)));
+    return shape->comm_blocks ? 1 : MM_MAX(leading, 1);
 }
 
 /*
@@ -103,7 +103,7 @@ struct mm_call_plan mm_plan_call(const struct mm_work *work, uint32_t blocks,
     const uint32_t share_rows = sums ? summed_rows(work, blocks) : shape->issued_rows;
     struct mm_call_plan plan = {
         .sums_results = sums,
-        .sent_passes = in_passes ? sent_passes(shape, leading) : 1,
+        .merged_passes = in_passes ? merged_passes(shape, leading) : shape->passes,
         .leading_passes = leading,
         .node_ranks = sums ? shape->node_ranks : 0,
         .blocks = pairs ? pairing.blocks : blocks,

@@ -25,8 +25,8 @@ MM_WORKER struct mm_demand mm_demand_of(const struct mm_work *work, uint32_t tok
         ranks |= wants ? 1U << (home.rank - first) : 0;
         slot = MM_MIN(slot, wants ? home.slot : MM_NO_ROW);
     }
-    const uint32_t pass =
-        (uint32_t)mm_highest_bit(work->plan.sent_passes & ((2U << mm_slot_pass(work, slot)) - 1));
+    const uint32_t needed = mm_slot_pass(work, slot);
+    const uint32_t pass = needed < work->plan.merged_passes ? 0 : needed;
     const struct mm_demand demand = {ranks, ranks ? pass : (uint32_t)MM_MAX_PASSES};
     return demand;
 }
@@ -170,7 +170,7 @@ MM_WORKER bool mm_send_own_pass(const struct mm_link *link, const struct mm_work
 MM_WORKER bool mm_keep_in_step(const struct mm_link *link, const struct mm_work *work,
                                uint32_t passes_sent, uint32_t workers)
 {
-    if (!mm_uses_queues(link) || work->plan.sent_passes == 1)
+    if (!mm_uses_queues(link) || work->plan.merged_passes == work->shape.passes)
         return true;
     mm_report(&work->buffers.progress->passes_sent, 1);
     return mm_await_count(&link->watch, &work->buffers.progress->passes_sent, passes_sent * workers,
@@ -252,11 +252,10 @@ MM_WORKER bool mm_send_packets(const struct mm_link *link, const struct mm_work 
     struct mm_progress *progress = work->buffers.progress;
     const uint32_t packets = mm_call_packets(work);
     const uint32_t wave_packets = mm_wave_packets(work) * (work->shape.ranks - 1);
-    const uint32_t passes = work->plan.sent_passes, led = (1U << leading_passes) - 1;
     const uint32_t first_packets = MM_MIN(packets, wave_packets);
     const uint64_t began = mm_stamp(work);
     const bool follows = leading_passes != 0 && !leads;
-    const bool leaves_none = (passes & ~led) == 0 && packets == first_packets;
+    const bool leaves_none = leading_passes == work->shape.passes && packets == first_packets;
     if (leads ? team.worker >= first_packets : leaves_none)
         return true;
     /* A packet's later signal replaces the earlier one, so it must also come later. */
@@ -269,10 +268,11 @@ MM_WORKER bool mm_send_packets(const struct mm_link *link, const struct mm_work 
         if (!mm_await_credit(link, work, call, wave, team))
             return false;
         const uint32_t first = task, end = MM_MIN((wave + 1) * wave_packets, packets);
-        const uint32_t by_leaders = wave == 0 ? passes & led : 0;
-        for (uint32_t left = leads ? by_leaders : passes & ~by_leaders; left; left &= left - 1) {
+        const uint32_t led = wave == 0 ? leading_passes : 0;
+        for (uint32_t pass = leads ? 0 : led; pass < (leads ? led : work->shape.passes);
+             pass = MM_MAX(pass + 1, work->plan.merged_passes)) {
             for (task = first; task < end; task += team.workers)
-                if (!mm_send_own_pass(link, work, call, task, (uint32_t)mm_lowest_bit(left)))
+                if (!mm_send_own_pass(link, work, call, task, pass))
                     return false;
             if (!leads && !mm_keep_in_step(link, work, ++steps, team.workers))
                 return false;

@@ -247,7 +247,7 @@ enum { MM_MOST_JOB_BLOCKS = 2 };
 struct mm_call_plan {
     /* As a sender. */
     bool sums_results;       /* throughput mode */
-    uint32_t sent_passes;    /* a bit for each; one that has none goes with the pass before */
+    uint32_t merged_passes;  /* so many of the first go as one, under one signal */
     uint32_t leading_passes; /* that the workers who multiply send before their first job */
     uint32_t node_ranks;     /* the shape's if gateways are to forward its tokens, else 0 */
 
