@@ -48,11 +48,11 @@ static uint32_t summed_rows(const struct mm_work *work, uint32_t blocks)
 /*
  * One warp of an SM copies tokens about as fast as the SM multiplies them by experts that are
  * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes, and more of
- * them for narrower experts. A NIC needs no such help, and a shared expert fills the wait.
+ * them for narrower experts. A NIC needs no such help, and a wider shared expert fills the wait.
  */
 static uint32_t leading_passes(const struct mm_layer_shape *shape)
 {
-    if (shape->passes <= 1 || shape->issues || shape->shared.intermediate != 0)
+    if (shape->passes <= 1 || shape->issues || shape->shared.intermediate > 2 * LED_WIDTH)
         return 0;
     return MM_MIN(MM_CEIL_DIV(shape->passes * LED_WIDTH, shape->routed.intermediate),
                   shape->passes);
@@ -68,12 +68,14 @@ static uint32_t merged_passes(const struct mm_layer_shape *shape, uint32_t leadi
  * Up jobs of a round. Counting its down jobs, even the shortest gives every claimant one. Short
  * rounds let results leave or be summed early, and long ones spare the down jobs a wait.
  */
-static uint32_t round_jobs(const struct mm_work *work, uint32_t claimants)
+static uint32_t round_jobs(const struct mm_work *work, const struct mm_call_plan *plan,
+                           uint32_t claimants)
 {
     if (work->shape.ranks > 1)
         return MM_CEIL_DIV(3 * claimants, 4);
-    return work->shape.sums_early && result_bytes(work) >= LONG_SUM_BYTES ? claimants
-                                                                          : 3 * claimants;
+    const bool sums_meanwhile =
+        work->shape.sums_early && (work->shape.shared.intermediate == 0 || plan->shared_goes_first);
+    return sums_meanwhile && result_bytes(work) >= LONG_SUM_BYTES ? claimants : 3 * claimants;
 }
 
 static void share_jobs(const struct mm_work *work, struct mm_call_plan *plan)
@@ -83,10 +85,14 @@ static void share_jobs(const struct mm_work *work, struct mm_call_plan *plan)
     const uint32_t band_tiles =
         BAND_BLOCKS * 16 / mm_formats[shape->formats.multiply].value_bits / plan->job_blocks;
     plan->tile_rows = shape->block_rows * plan->job_blocks;
+    /* With fewer up jobs, some claimants would begin by waiting for them. */
+    const uint64_t shared_up_jobs =
+        (uint64_t)MM_CEIL_DIV(work->args.tokens, plan->tile_rows) * shape->shared.columns[MM_UP];
+    plan->shared_goes_first = shape->sums_early && shared_up_jobs >= claimants;
     /* A band longer than a round would wait for later jobs. */
     plan->round_tiles =
         MM_MAX(band_tiles / (shape->ranks > 1 ? 2 : 1),
-               MM_CEIL_DIV(round_jobs(work, claimants), shape->routed.columns[MM_UP]));
+               MM_CEIL_DIV(round_jobs(work, plan, claimants), shape->routed.columns[MM_UP]));
     plan->band_tiles = MM_MIN(band_tiles, plan->round_tiles);
 }
 

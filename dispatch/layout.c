@@ -217,8 +217,7 @@ static struct mm_layer_shape shape_for(const struct mm_layout_request *request)
     };
     const bool issues = request->transport.transport->has_queues && !request->transport.copies;
     shape.issues = issues;
-    /* A shared expert's results come last, in the order of the tokens, and are summed in that. */
-    shape.sums_early = request->fused && shape.ranks == 1 && model->shared_intermediate == 0;
+    shape.sums_early = request->fused && shape.ranks == 1;
     shape.packet_tokens =
         mm_rows_in_task(issues ? ISSUED_TASK_BYTES : COPIED_TASK_BYTES, shape.token_bytes);
     shape.issued_rows = mm_rows_in_task(issues ? ISSUED_TASK_BYTES : COPIED_TASK_BYTES, row_bytes);

@@ -4,7 +4,8 @@
  *
  *     shared up | wave 0 | shared down | wave 1 | wave 2 ...
  *
- * The shared expert needs nothing from other ranks, so it fills the wait for the first tokens.
+ * The shared expert needs nothing from other ranks, so it fills the wait for the first tokens. A
+ * lone rank may put the shared down jobs before wave 0, as it can sum no token without them.
  */
 #ifndef MM_DISPATCH_SCHEDULE_H
 #define MM_DISPATCH_SCHEDULE_H
@@ -28,11 +29,12 @@ struct mm_schedule {
     uint32_t part;
     uint32_t first_job; /* of that part */
     uint32_t tiles;     /* of that part, once it is open */
-    uint32_t last_part; /* known once the first wave is open */
+    uint32_t last_wave; /* known once the first wave is open */
     bool is_open;
 };
 
-enum { MM_PART_SHARED_UP, MM_PART_FIRST_WAVE, MM_PART_SHARED_DOWN };
+/* The parts between these two are wave 0 and the shared down jobs, in the plan's order. */
+enum { MM_PART_SHARED_UP, MM_PART_SECOND_WAVE = 3 };
 
 MM_WORKER uint32_t mm_shared_tiles(const struct mm_work *work)
 {
@@ -141,23 +143,23 @@ MM_WORKER bool mm_next_job(const struct mm_link *link, const struct mm_work *wor
                            struct mm_schedule *schedule, struct mm_job *job)
 {
     const uint32_t claimed = mm_claim(MM_COOP_WARP, &work->buffers.progress->next_job, 1);
-    for (; schedule->part <= MM_MAX(schedule->last_part, (uint32_t)MM_PART_SHARED_DOWN);
+    const uint32_t shared_down_part = work->plan.shared_goes_first ? 1 : 2;
+    for (; schedule->part < MM_PART_SECOND_WAVE + schedule->last_wave;
          schedule->part++, schedule->is_open = false) {
         const uint32_t part = schedule->part, index = claimed - schedule->first_job;
         uint32_t jobs;
-        if (part == MM_PART_SHARED_UP || part == MM_PART_SHARED_DOWN) {
+        if (part == MM_PART_SHARED_UP || part == shared_down_part) {
             const enum mm_projection projection = part == MM_PART_SHARED_UP ? MM_UP : MM_DOWN;
             jobs = mm_shared_tiles(work) * work->shape.shared.columns[projection];
             if (index < jobs)
                 mm_shared_job(work, projection, index, job);
         } else {
-            const uint32_t wave = part == MM_PART_FIRST_WAVE ? 0 : part - 2;
+            const uint32_t wave = part < MM_PART_SECOND_WAVE ? 0 : part - MM_PART_SECOND_WAVE + 1;
             if (!schedule->is_open) {
                 if (!mm_await_plan(link, work, wave) || !mm_await_pool(link, work, wave))
                     return false;
                 schedule->tiles = work->buffers.wave_state[wave].tiles;
-                schedule->last_part =
-                    MM_PART_SHARED_DOWN + wave + work->buffers.wave_state[wave].later_waves;
+                schedule->last_wave = wave + work->buffers.wave_state[wave].later_waves;
                 schedule->is_open = true;
             }
             jobs = schedule->tiles *

@@ -255,6 +255,7 @@ struct mm_call_plan {
     uint32_t blocks;
     uint32_t job_blocks; /* that share each job's rows */
     uint32_t tile_rows, band_tiles, round_tiles;
+    bool shared_goes_first; /* its down jobs too come before the routed experts' */
     /* A worker returns from so many rows at once, to one of so many shares of the peers. */
     uint32_t return_rows, return_shares;
     uint32_t last_rows, last_return_rows; /* the call's last rows go in these shorter runs */

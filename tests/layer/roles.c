@@ -15,14 +15,14 @@ struct scene {
     minimoe_mode mode;
     minimoe_dtype dtype, dispatch_dtype;
     enum rig_routing routing;
-    bool lacks_shared_expert; /* for leading passes, or for a lone rank's early sums */
+    bool lacks_shared_expert;
 };
 
 static struct rig rig_for(const struct scene *scene)
 {
     struct rig rig = rig_default((struct mm_device){MM_DEVICE_CPU, 0}, scene->ranks, TOKENS);
     rig.config.hidden = 144; /* two jobs a tile in each projection */
-    rig.config.intermediate = scene->lacks_shared_expert ? 528 : 144; /* then not all passes */
+    rig.config.intermediate = scene->lacks_shared_expert ? 528 : 144; /* then not all passes lead */
     rig.config.shared_intermediate = scene->lacks_shared_expert ? 0 : 48;
     rig.config.kernel = scene->kernel;
     rig.config.mode = scene->mode;
@@ -117,7 +117,9 @@ int main(void)
               .mode = MINIMOE_MODE_THROUGHPUT, .lacks_shared_expert = true),
         SCENE(one_rank, "p2p", .ranks = 1, .sms = 4, .communication_sms = 1,
               .mode = MINIMOE_MODE_LATENCY),
-        SCENE(one_rank_that_sums_early, "p2p", .ranks = 1, .sms = 4, .communication_sms = 2,
+        SCENE(one_rank_whose_shared_expert_goes_first, "p2p", .ranks = 1, .sms = 4,
+              .communication_sms = 2, .routing = RIG_MESSY),
+        SCENE(one_rank_with_no_shared_expert, "p2p", .ranks = 1, .sms = 4, .communication_sms = 2,
               .routing = RIG_MESSY, .lacks_shared_expert = true),
         SCENE(gda_split, "gda", .ranks = 2, .sms = 3, .kernel = MINIMOE_KERNEL_SPLIT,
               .mode = MINIMOE_MODE_THROUGHPUT),

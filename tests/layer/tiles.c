@@ -65,6 +65,27 @@ static void mma_is_right_on_any_tile(void **unused)
     check_loop(MINIMOE_DTYPE_BF16, MINIMOE_MAIN_LOOP_MMA);
 }
 
+/* It goes first if its up jobs are enough for all SMs: for 6, but not for many. */
+static void a_shared_expert_may_go_first_or_last(void **unused)
+{
+    (void)unused;
+    for (int fp8 = 0; fp8 <= has_fp8_experts(device); fp8++) {
+        struct rig first = rig_default(device, 1, 900);
+        first.config.shared_intermediate = 144;
+        first.config.dtype = fp8 ? MINIMOE_DTYPE_FP8 : MINIMOE_DTYPE_BF16;
+        struct rig last = first;
+        first.config.sms = 6;
+        last.config.sms = device.kind == MM_DEVICE_CUDA ? 0 : 32;
+        rig_fill(&first);
+        rig_fill(&last);
+        expect_right(&first);
+        expect_ok(rig_run(&last));
+        assert_memory_equal(first.output, last.output, first.total * first.config.hidden * 2);
+        rig_free(&first);
+        rig_free(&last);
+    }
+}
+
 int main(int argc, char **argv)
 {
     device = test_device(argc, argv);
@@ -72,6 +93,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(bf16_is_right_on_any_tile),
         cmocka_unit_test(fp8_is_right_on_any_tile),
         cmocka_unit_test(mma_is_right_on_any_tile),
+        cmocka_unit_test(a_shared_expert_may_go_first_or_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
