@@ -47,12 +47,12 @@ static uint32_t summed_rows(const struct mm_work *work, uint32_t blocks)
 
 /*
  * One warp of an SM copies tokens about as fast as the SM multiplies them by experts that are
- * 2 x LED_WIDTH wide. So the math warps, which have no job yet, copy the first passes, and more of
- * them for narrower experts. A NIC needs no such help, and a wider shared expert fills the wait.
+ * 2 x LED_WIDTH wide. So the math warps copy the first passes before any job, and more of them
+ * for narrower experts. A NIC needs no such help.
  */
 static uint32_t leading_passes(const struct mm_layer_shape *shape)
 {
-    if (shape->passes <= 1 || shape->issues || shape->shared.intermediate > 2 * LED_WIDTH)
+    if (shape->passes <= 1 || shape->issues)
         return 0;
     return MM_MIN(MM_CEIL_DIV(shape->passes * LED_WIDTH, shape->routed.intermediate),
                   shape->passes);
